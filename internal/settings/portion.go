@@ -49,3 +49,21 @@ func (p portion) of(total, unknown int64) int64 {
 func (v *Values) resolveShares(total int64) {
 	v.Limit, v.Headroom = v.limit.of(total, math.MaxInt64), v.headroom.of(total, 0)
 }
+
+// LimitOn returns the most that may be reserved on a device of total bytes: the lower of
+// memory_limit and the fraction, or math.MaxInt64 if neither is set.
+func (c *Config) LimitOn(total int64) int64 {
+	if c.Fraction < 1 {
+		return min(c.Limit, int64(c.Fraction*float64(total)))
+	}
+	return c.Limit
+}
+
+// CeilingOn returns the most that could be reserved with such a device to ourselves. It is
+// negative if the headroom exceeds the device.
+func (c *Config) CeilingOn(total int64) int64 {
+	if c.Oversubscribe && c.Headroom == 0 {
+		return c.LimitOn(total)
+	}
+	return min(c.LimitOn(total), total-c.Headroom)
+}
