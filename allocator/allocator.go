@@ -47,7 +47,7 @@ func New(dev cudaext.Device, opts ...Option) (*Allocator, error) {
 	if isNil(dev) {
 		return nil, errors.New("cualloc: the device is nil")
 	}
-	config, warnings, logger, err := settings.FromOptions(opts)
+	config, warnings, logger, err := loadSettings(opts)
 	if err != nil {
 		return nil, heap.Failed("cualloc", err)
 	}

@@ -1,19 +1,19 @@
 package allocator
 
-import "github.com/cualloc/cualloc/cudaext"
+import (
+	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/bridge"
+)
 
-// FreePtrOn is [Allocator.FreePtr] for a callback that names the stream of the buffer's last use,
-// which it records first. If the stream is unusable, the buffer stays live.
-func (a *Allocator) FreePtrOn(ptr cudaext.Ptr, stream Stream) error {
-	return a.heap.FreePtrOn(ptr, stream.s)
-}
-
-// StopTrace writes the rest of the trace that the setting trace_file or
-// [Allocator.RecordTrace] began, and ends it. It suits a program that exits without Close.
-// With no trace it does nothing.
-func (a *Allocator) StopTrace() error {
-	if stop := a.stopTrace.Swap(nil); stop != nil {
-		return (*stop)()
+// The C library's callbacks need two calls that a Go program does not.
+func init() {
+	bridge.FreePtrOn = func(a any, ptr cudaext.Ptr, stream any) error {
+		return a.(*Allocator).heap.FreePtrOn(ptr, stream.(Stream).s)
 	}
-	return nil
+	bridge.StopTrace = func(a any) error {
+		if stop := a.(*Allocator).stopTrace.Swap(nil); stop != nil {
+			return (*stop)()
+		}
+		return nil
+	}
 }

@@ -11,20 +11,36 @@ import (
 // Option configures [New].
 type Option func(*options)
 
-type options settings.Options
+type options struct{ settings.Options }
 
 // WithConf applies settings written as for CUALLOC_CONF, such as
 // "max_split_size_mb:128,garbage_collection_threshold:0.8". Later options win.
-func WithConf(conf string) Option { return settings.WithConf[options](conf) }
+func WithConf(conf string) Option {
+	return func(o *options) { o.Conf = append(o.Conf, conf) }
+}
 
 // WithLimit caps reserved memory. It is the setting memory_limit.
 func WithLimit(bytes int64) Option { return WithConf(fmt.Sprint("memory_limit:", bytes)) }
 
 // WithoutEnvironment ignores all environment variables, as tests should.
-func WithoutEnvironment() Option { return settings.WithoutEnvironment[options]() }
+func WithoutEnvironment() Option {
+	return func(o *options) { o.WithoutEnvironment = true }
+}
 
 // WithLogger sends warnings to logger and not to slog.Default().
-func WithLogger(logger *slog.Logger) Option { return settings.WithLogger[options](logger) }
+func WithLogger(logger *slog.Logger) Option {
+	return func(o *options) { o.Logger = logger }
+}
+
+func loadSettings(opts []Option) (*settings.Config, []settings.Warning, *slog.Logger, error) {
+	var o options
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&o)
+		}
+	}
+	return o.Load()
+}
 
 // Setting is a value in force.
 type Setting struct {

@@ -12,6 +12,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/cualloc/cualloc/internal/bridge"
 	"github.com/cualloc/cualloc/stats/prometheus"
 )
 
@@ -96,7 +97,7 @@ func (s *source) startTrace(path string) error {
 func (s *source) stopTrace() error {
 	s.traceMu.Lock()
 	defer s.traceMu.Unlock()
-	err := s.allocator.StopTrace()
+	err := bridge.StopTrace(s.allocator)
 	if s.traceFile != nil {
 		err, s.traceFile = errors.Join(err, s.traceFile.Close()), nil
 	}

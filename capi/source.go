@@ -15,6 +15,7 @@ import (
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/bridge"
 )
 
 // source is the allocator, or the scope, behind a set of callbacks.
@@ -185,7 +186,7 @@ func (s *source) freeAddress(ptr cudaext.Ptr, on callerStream) error {
 	if err != nil {
 		return s.freeWithCare(ptr, on)
 	}
-	return s.allocator.FreePtrOn(ptr, stream)
+	return bridge.FreePtrOn(s.allocator, ptr, stream)
 }
 
 // freeWithCare is free for a buffer that may have a use that could not be recorded.

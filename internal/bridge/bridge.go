@@ -1,0 +1,18 @@
+// Package bridge gives this module's packages the calls of an allocator that are no part of
+// its API. Package allocator fills in the variables as it initializes, and nothing changes
+// them later. It imports this package, so its types appear here as any: a is an
+// *allocator.Allocator and stream an allocator.Stream. Each is one pointer, so passing them
+// allocates nothing.
+package bridge
+
+import "github.com/cualloc/cualloc/cudaext"
+
+var (
+	// FreePtrOn is FreePtr for a callback that names the stream of the buffer's last use,
+	// which it records first. If the stream is unusable, the buffer stays live.
+	FreePtrOn func(a any, ptr cudaext.Ptr, stream any) error
+
+	// StopTrace writes the rest of the trace that trace_file or RecordTrace began, and ends it,
+	// for a program that exits without Close. With no trace it does nothing.
+	StopTrace func(a any) error
+)
