@@ -10,7 +10,6 @@ import (
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
-	"github.com/cualloc/cualloc/internal/core/waitq"
 	"github.com/cualloc/cualloc/internal/format/trace"
 	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/settings"
@@ -25,6 +24,7 @@ type program struct {
 	buffers   []allocator.Buffer // by slot
 	growables map[trace.Slot]*allocator.Growable
 	sources   []source // by trace.Scope
+	quotas    []*quota // likewise; nil for the allocator and pools
 	captures  map[trace.Stream]func() error
 
 	reused cudaext.Stream // the handle of a stream that its owner has just destroyed, or 0
@@ -45,18 +45,16 @@ type source interface {
 
 type stream struct {
 	allocator.Stream
-	handle  cudaext.Stream // that the device sees
-	adopted bool
+	handle   cudaext.Stream // that the device sees
+	adopted  bool
+	captured bool
 }
-
-// A replay has nobody to wait for, so a request that would wait fails, or gives up as it did.
-var mustGet, mayGiveUp = waitq.Impatient(true), waitq.Impatient(false)
 
 func (m *machine) newProgram(t *trace.Trace, cfg Config) (*program, error) {
 	p := &program{
 		machine: m, trace: t, hints: t.Hints, streams: make([]stream, len(t.Streams)), buffers: make([]allocator.Buffer, t.Slots),
 		growables: map[trace.Slot]*allocator.Growable{}, sources: make([]source, t.Scopes+1), captures: map[trace.Stream]func() error{},
-		overridden: map[string]bool{},
+		quotas: make([]*quota, t.Scopes+1), overridden: map[string]bool{},
 	}
 	if p.sources[0] = m.allocator; t.Run == nil {
 		return p, nil
@@ -144,16 +142,18 @@ func (p *program) playOnScope(i int, e trace.Event, in trace.Scope) (err error) 
 	case line.Pool:
 		p.sources[in], err = p.allocator.NewPool(p.trace.Texts[e.Bytes], p.policy(e.Flags))
 	case line.Scope:
-		p.sources[in] = p.sources[e.Slot].Scope(p.trace.Texts[e.Bytes])
+		scope = p.sources[e.Slot].Scope(p.trace.Texts[e.Bytes])
+		p.sources[in], p.quotas[in] = scope, &quota{scope, allocator.NoLimit, p.quotas[e.Slot]}
 	case line.Escape:
 		return scope.Escape(p.buffer(e.Slot))
 	case line.Limit:
+		p.quotas[in].limit = e.Bytes
 		return scope.SetLimit(e.Bytes)
 	case line.Close:
 		if pool != nil {
 			return pool.Close()
 		}
-		p.sources[in] = nil
+		p.sources[in], p.quotas[in] = nil, nil
 		return scope.Close()
 	case line.Capture:
 		return p.capture(pool, p.call(i))
@@ -199,13 +199,15 @@ func (p *program) call(i int) []trace.Event {
 }
 
 func (p *program) policy(f line.Flags) allocator.Policy {
-	if f&line.Pages != 0 || f&line.Segments == 0 && slices.ContainsFunc(p.allocator.Settings(), isPages) {
+	if f&line.Pages != 0 || f&line.Segments == 0 && p.isOn("expandable_segments") {
 		return allocator.Pages
 	}
 	return allocator.Segments
 }
 
-func isPages(s allocator.Setting) bool { return s.Key == "expandable_segments" && s.Value == "True" }
+func (p *program) isOn(key string) bool {
+	return slices.ContainsFunc(p.allocator.Settings(), func(s allocator.Setting) bool { return s.Key == key && s.Value == "True" })
+}
 
 func (p *program) openStream(e trace.Event) (err error) {
 	s, id := &p.streams[e.Stream], uint64(e.Slot)
@@ -249,9 +251,20 @@ func (p *program) capture(pool *allocator.Pool, call []trace.Event) (err error) 
 		err = pool.Capturing(func() error { suspend(struct{}{}); return nil }, streams...)
 	})
 	if _, open := begin(); open {
-		p.captures[call[0].Stream] = func() error { end(); return err }
+		p.setCaptured(call, true)
+		p.captures[call[0].Stream] = func() error {
+			end()
+			p.setCaptured(call, false)
+			return err
+		}
 	}
 	return err
+}
+
+func (p *program) setCaptured(call []trace.Event, captured bool) {
+	for _, e := range call {
+		p.streams[e.Stream].captured = captured
+	}
 }
 
 // configure leaves alone the settings that this replay is there to try.

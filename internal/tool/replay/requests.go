@@ -1,7 +1,6 @@
 package replay
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -36,9 +35,8 @@ func (p *program) alloc(i int, from source, s allocator.Stream) (err error) {
 	e := p.trace.Events[i]
 	b := &p.buffers[e.Slot]
 	if e.Flags&line.Wait != 0 {
-		call := p.call(i)
-		buffers, err := from.AllocWait(mustGet, s, sizesOf(call)...)
-		for j, e := range call {
+		buffers, err := p.allocWait(i, mustGet)
+		for j, e := range p.call(i) {
 			if p.buffers[e.Slot] = (allocator.Buffer{}); err == nil {
 				p.buffers[e.Slot] = buffers[j]
 			}
@@ -67,7 +65,7 @@ func (p *program) ask(i int, from source, s allocator.Stream) (err error) {
 	case e.Flags&line.Quota == 0 && !p.asRecorded():
 		p.skipped++
 	case e.Flags&line.Wait != 0:
-		buffers, err = from.AllocWait(mayGiveUp, s, sizesOf(p.call(i))...)
+		buffers, err = p.allocWait(i, mayGiveUp)
 	case e.Flags&line.Try != 0:
 		buffers[0], _, err = from.TryAlloc(e.Bytes, s)
 	default:
@@ -95,7 +93,7 @@ func (p *program) failsNext(i int) bool {
 }
 
 func unlessDenied(err error) error {
-	if errors.As(err, new(*allocator.OOMError)) || errors.Is(err, context.DeadlineExceeded) {
+	if errors.As(err, new(*allocator.OOMError)) || errors.Is(err, errWouldWait) {
 		return nil
 	}
 	return err
@@ -128,12 +126,12 @@ func (p *program) resize(g *allocator.Growable, e trace.Event) (err error) {
 func (p *program) wake(pool *allocator.Pool, e trace.Event) error {
 	switch {
 	case e.Flags&line.Denied == 0:
-		return pool.Wake(mustGet)
+		return p.withoutWaiting(mustGet, pool.Wake)
 	case !p.asRecorded():
 		p.skipped++
 		return nil
 	}
-	if err := pool.Wake(mayGiveUp); err != nil {
+	if err := p.withoutWaiting(mayGiveUp, pool.Wake); err != nil {
 		return unlessDenied(err)
 	}
 	return pool.Sleep(allocator.DiscardContents)
