@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
 )
 
@@ -95,10 +96,10 @@ func liveCurve(t *trace.Trace) (c curve) {
 	sizes := make([]int64, t.Slots)
 	for i, e := range t.Events {
 		switch e.Op {
-		case trace.Alloc:
+		case line.Alloc:
 			sizes[e.Slot] = e.Bytes
 			live += e.Bytes
-		case trace.Free:
+		case line.Free:
 			live -= sizes[e.Slot]
 		default:
 		}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
 	"github.com/cualloc/cualloc/internal/units"
 )
@@ -84,7 +85,7 @@ var threadsTable = table{
 
 func hasPendingFrees(text []byte) (bool, error) {
 	t, err := trace.Load("-", bytes.NewReader(text))
-	return err == nil && slices.ContainsFunc(t.Events, func(e trace.Event) bool { return e.Op == trace.Record }), err
+	return err == nil && slices.ContainsFunc(t.Events, func(e trace.Event) bool { return e.Op == line.Record }), err
 }
 
 func queries(out *peer.Output) float64 {

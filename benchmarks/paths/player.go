@@ -7,6 +7,7 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/format/trace/line"
 )
 
 var ways = []string{"plain", "scope", "pointer", "pool", "history"}
@@ -50,7 +51,7 @@ func (p *player) play(lap []trace.Event) (err error) {
 	for i := range lap {
 		e := &lap[i]
 		switch buf := &p.buffers[e.Slot]; e.Op {
-		case trace.Alloc:
+		case line.Alloc:
 			switch stream := p.streams[e.Stream]; {
 			case p.scope != nil:
 				*buf, err = p.scope.Alloc(e.Bytes, stream)
@@ -59,13 +60,13 @@ func (p *player) play(lap []trace.Event) (err error) {
 			default:
 				*buf, err = p.a.Alloc(e.Bytes, stream)
 			}
-		case trace.Free:
+		case line.Free:
 			if p.byPointer {
 				err = p.a.FreePtr(buf.Ptr())
 			} else {
 				err = buf.Free()
 			}
-		case trace.Record:
+		case line.Record:
 			err = buf.RecordStream(p.streams[e.Stream])
 		default:
 			err = p.dev.Synchronize()

@@ -12,7 +12,6 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/cualloc/cualloc/examples/internal/opticks"
@@ -35,15 +34,11 @@ type corpus struct {
 	name              string
 	alphabet          []rune
 	training, heldOut []int32
-	guessed           int // bytes that were not UTF-8
 	rare              int // characters that became other
 }
 
 func (c *corpus) String() string {
 	s := fmt.Sprintf("%s; %d characters to learn, %d held out, alphabet of %d", c.name, len(c.training), len(c.heldOut), len(c.alphabet))
-	if c.guessed > 0 {
-		s += fmt.Sprintf("\n  Bytes that are not UTF-8 were read as Windows-1252: %d. If that is wrong, save the file as UTF-8.", c.guessed)
-	}
 	if c.rare > 0 {
 		s += fmt.Sprintf("\n  Characters too rare for the alphabet became %c: %d.", other, c.rare)
 	}
@@ -68,11 +63,7 @@ func loadCorpus(path string) (*corpus, error) {
 }
 
 func readCorpus(name string, r io.Reader) (*corpus, error) {
-	r, err := input.Text(r)
-	if err != nil {
-		return nil, err
-	}
-	raw, err := io.ReadAll(io.LimitReader(r, maxTextBytes+1))
+	raw, err := io.ReadAll(io.LimitReader(input.Text(r), maxTextBytes+1))
 	switch {
 	case err != nil:
 		return nil, err
@@ -80,13 +71,14 @@ func readCorpus(name string, r io.Reader) (*corpus, error) {
 		return nil, errors.New("this is not plain text; save it as text in UTF-8")
 	case len(raw) > maxTextBytes:
 		return nil, fmt.Errorf("the text is larger than the limit of %s; use a part of it", units.Format(maxTextBytes))
+	case !utf8.Valid(raw):
+		return nil, errors.New("the text is not in UTF-8; save it as UTF-8")
 	}
-	clean, guessed := normalize(raw)
-	characters := []rune(clean)
+	characters := []rune(normalize(string(raw)))
 	if len(characters) < minCharacters {
 		return nil, fmt.Errorf("the text is too short: training needs %d characters, and it has %d", minCharacters, len(characters))
 	}
-	c := &corpus{name: name, guessed: guessed}
+	c := &corpus{name: name}
 	c.encode(characters)
 	return c, nil
 }
@@ -105,26 +97,17 @@ func isBinary(raw []byte) bool {
 }
 
 // normalize undoes what editors and systems do to the same text: line ends, byte-order
-// marks, no-break and trailing spaces, the form of accents, and the Western code page.
-func normalize(raw []byte) (clean string, guessed int) {
-	var b strings.Builder
-	for len(raw) > 0 {
-		r, size := utf8.DecodeRune(raw)
-		if r == utf8.RuneError && size == 1 {
-			r, guessed = charmap.Windows1252.DecodeByte(raw[0]), guessed+1
-		}
-		b.WriteRune(r)
-		raw = raw[size:]
-	}
+// marks, no-break and trailing spaces, and the form of accents.
+func normalize(text string) string {
 	const endOfFile = "\x1a" // from DOS
 	same := strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\ufeff", "", endOfFile, "", "\x00", "", "\u00a0", " ")
-	whole := norm.NFC.String(same.Replace(b.String()))
-	b.Reset()
+	whole := norm.NFC.String(same.Replace(text))
+	var b strings.Builder
 	for line := range strings.SplitSeq(whole, "\n") {
 		b.WriteString(strings.TrimRight(line, " \t"))
 		b.WriteByte('\n')
 	}
-	return strings.TrimSpace(b.String()), guessed
+	return strings.TrimSpace(b.String())
 }
 
 // encode picks the commonest characters as the alphabet, and overwrites characters with

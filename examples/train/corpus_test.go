@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/unicode/norm"
 )
@@ -40,13 +39,13 @@ func TestTextReadsTheSameHoweverItWasSaved(t *testing.T) {
 		"plain": prose, "BOM": "\ufeff" + prose, "DOS end": prose + "\r\n\x1a",
 		"CRLF": strings.ReplaceAll(prose, "\n", "\r\n"), "CR": strings.ReplaceAll(prose, "\n", "\r"),
 		"no-break spaces": strings.ReplaceAll(prose, " ", "\u00a0"), "trailing spaces": strings.ReplaceAll(prose, "\n", " \t\n"),
-		"NFD": norm.NFD.String(prose), "Windows-1252": in(charmap.Windows1252),
+		"NFD":      norm.NFD.String(prose),
 		"UTF-16LE": in(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)),
-		"UTF-16BE": in(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)),
+		"UTF-16BE": in(unicode.UTF16(unicode.BigEndian, unicode.UseBOM)),
 	} {
 		c, err := loadCorpus(save(t, []byte(content)))
 		must(t, err)
-		if got := decode(c); got != prose || strings.Contains(c.String(), "Windows-1252:") != (name == "Windows-1252") {
+		if got := decode(c); got != prose {
 			t.Errorf("%s: got %.60q, described as %v", name, got, c)
 		}
 	}
@@ -56,6 +55,7 @@ func TestUnusableTextIsRefused(t *testing.T) {
 	for _, c := range [][2]string{
 		{"", "too short"}, {strings.Repeat("é", minCharacters-1), "it has 999"}, {strings.Repeat(" \n", 5000), "too short"},
 		{strings.Repeat("\x89PNG\x00\x01\x02\x03", 500), "not plain text"},
+		{strings.Repeat("caf\xe9 ", 500), "save it as UTF-8"}, {strings.Repeat("a\x00", 2000), "save it as text in UTF-8"},
 	} {
 		if _, err := loadCorpus(save(t, []byte(c[0]))); err == nil || !strings.Contains(err.Error(), c[1]) {
 			t.Errorf("%.20q: got %v, want %q", c[0], err, c[1])

@@ -209,12 +209,12 @@ func (c *Config) String() string {
 	return strings.Join(changed, ",")
 }
 
-// PeerJSON returns PyTorch's keys as the "config" object that the peer prints, and
-// those that are newer than the peer where they are set.
+// PeerJSON returns PyTorch's keys as the "config" object that the peer prints. The peer
+// lacks the keys that PyTorch gained after its version.
 func (c *Config) PeerJSON() map[string]any {
 	object := map[string]any{}
 	for _, k := range keys {
-		if !k.own && (!k.newer || !k.isDefault(&c.Values)) {
+		if !k.own {
 			object[k.name] = k.kind.peer(&c.Values)
 		}
 	}

@@ -15,7 +15,6 @@ var keys = table{
 		name:    keyLargeSegment,
 		kind:    mebibytes(func(v *Values) *int64 { return &v.LargeSegmentSize }, leastLargeSegment),
 		initial: "20",
-		newer:   true,
 		doc:     "Requests between 1 and 10 MiB share segments of this size, rounded up to 2 MiB. It is also the least value of the next two keys, and the default of `max_non_split_rounding_mb`.",
 		caveat: func(v *Values) string {
 			return when(v.ExpandableSegments, "has no effect with expandable_segments:True, except in pools of Segments; page_size sets the size of pages")
@@ -291,28 +290,24 @@ var keys = table{
 		name:    "pinned_max_round_threshold_mb",
 		kind:    mebibytes(func(v *Values) *int64 { return &v.PinnedMaxRoundThreshold }, 0).orUnbounded(math.MaxInt64).orOff(math.MaxInt64),
 		initial: off,
-		newer:   true,
 		unused:  "pinned memory is never rounded to a power of two",
 	},
 	{
 		name:    "pinned_max_cached_size_mb",
 		kind:    mebibytes(func(v *Values) *int64 { return &v.PinnedMaxCachedSize }, 0).orUnbounded(math.MaxInt64).orOff(math.MaxInt64),
 		initial: off,
-		newer:   true,
 		unused:  "pinned blocks of any size are cached, up to pinned_limit in all",
 	},
 	{
 		name:    "pinned_free_catch_all",
 		kind:    boolean(func(v *Values) *bool { return &v.PinnedFreeCatchAll }),
 		initial: "False",
-		newer:   true,
 		unused:  "a free that fails returns an error, and throws nothing",
 	},
 	{
 		name:    "throw_on_cudamalloc_oom",
 		kind:    boolean(func(v *Values) *bool { return &v.ThrowOnMallocOOM }),
 		initial: "False",
-		newer:   true,
 		unused:  "a request past a limit never reaches the driver, and fails once recovery has",
 	},
 }

@@ -53,12 +53,6 @@ func (t table) parse(in input) (*layer, error) {
 		switch k := t.find(name); {
 		case k != nil:
 			err = l.set(k, s.value(k.kind.verbatim()))
-			if err != nil && k.newer && in.sharedWithPyTorch() {
-				// Programs that ran while the key was unknown must go on running.
-				l.warn(k.name, "ignored: "+errors.Unwrap(err).Error())
-				err = nil
-				s.skipValue()
-			}
 		case !startsWithLetter(name):
 			err = in.errorf("want key:value, found %s", quote(name+s.rest))
 		case in.sharedWithPyTorch():

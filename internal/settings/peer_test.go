@@ -32,7 +32,7 @@ func TestGeneratedStringsMeanWhatTheyDoInPyTorch(t *testing.T) {
 			t.Errorf("%q: %v", s, err)
 			continue
 		}
-		if got := toJSON(t, c.PeerJSON()); got != want {
+		if got := toJSON(t, knownToPeer(t, c)); got != want {
 			t.Errorf("%q\n got %s\nwant %s", s, got, want)
 		}
 		if *peer != "" {
@@ -106,4 +106,19 @@ func generate(random *rand.Rand) string {
 		s = s[:at] + " " + s[at:]
 	}
 	return s
+}
+
+// knownToPeer is PeerJSON without the keys that PyTorch gained after the peer's version, which
+// no string of the peer's may change.
+func knownToPeer(t *testing.T, c *Config) map[string]any {
+	object := c.PeerJSON()
+	for _, name := range []string{
+		keyLargeSegment, "pinned_max_round_threshold_mb", "pinned_max_cached_size_mb", "pinned_free_catch_all", "throw_on_cudamalloc_oom",
+	} {
+		if !keys.find(name).isDefault(&c.Values) {
+			t.Errorf("%q changes %s", c, name)
+		}
+		delete(object, name)
+	}
+	return object
 }

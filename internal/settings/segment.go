@@ -19,8 +19,8 @@ func splitSize(at func(*Values) *int64) field[int64] {
 	return f
 }
 
-// fitsLargeSegment lets any size from 20 MiB pass, since programs ran with those before
-// large_segment_size_mb had an effect. belowLargeSegment warns of them.
+// fitsLargeSegment lets any size from 20 MiB pass, since stored traces may hold such settings and
+// must replay. belowLargeSegment warns of them.
 func fitsLargeSegment(v *Values, size int64) bool {
 	return size >= min(v.LargeSegmentSize, usualLargeSegment)
 }

@@ -12,7 +12,6 @@ type key struct {
 	initial     string // the default, as kind formats it
 	fixed       bool   // cannot change at run time
 	own         bool   // PyTorch has no such key
-	newer       bool   // PyTorch gained it after the peer's version, and our first release did not know it
 	ifTrue      string // for a path: the file that True stands for
 	doc         string // what it does, in Markdown
 	unused      string // in place of doc: why it never has an effect here

@@ -63,7 +63,7 @@ func (r *reader) annotations(list pickle.Value, devices int, native bool) [][]Ev
 		switch {
 		case e.Action == Step || strings.HasPrefix(string(e.Action), "Optimizer.step"):
 			e.Action = Step
-		case native && e.Action.Annotation():
+		case native && e.Action.isAnnotation():
 			e.Stream, e.Pool = Stream(r.handle(doc.Get(v, "stream"), "stream")), r.poolID(doc.Get(v, "pool_id"), "pool_id")
 		default:
 			continue

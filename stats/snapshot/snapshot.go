@@ -113,8 +113,8 @@ const (
 	PoolReleased  Action = "pool_released"
 )
 
-// Annotation reports whether a file keeps such events apart from those in device_traces.
-func (a Action) Annotation() bool { return a == Step || a == StreamRetired || a == PoolReleased }
+// isAnnotation reports whether a file keeps such events apart from those in device_traces.
+func (a Action) isAnnotation() bool { return a == Step || a == StreamRetired || a == PoolReleased }
 
 // Event is one thing that the allocator did.
 type Event struct {

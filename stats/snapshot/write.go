@@ -136,10 +136,10 @@ func (p *pickler) history(devices [][]Event) {
 	var apart []annotation
 	p.setList("device_traces", len(devices), func(device int) {
 		events := slices.DeleteFunc(slices.Clone(devices[device]), func(e Event) bool {
-			if e.Action.Annotation() {
+			if e.Action.isAnnotation() {
 				apart = append(apart, annotation{int64(device), e})
 			}
-			return e.Action.Annotation()
+			return e.Action.isAnnotation()
 		})
 		p.list(len(events), func(i int) { p.event(&events[i]) })
 	})

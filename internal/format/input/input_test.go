@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 )
 
 func gzipped(t *testing.T, content string) string {
@@ -95,24 +94,15 @@ func TestTextDecodes(t *testing.T) {
 	for name, e := range map[string]encoding.Encoding{
 		"UTF-8":         unicode.UTF8,
 		"UTF-8, BOM":    unicode.UTF8BOM,
-		"UTF-16LE":      unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
-		"UTF-16BE":      unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
 		"UTF-16LE, BOM": unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
 		"UTF-16BE, BOM": unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-32LE":      utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM),
-		"UTF-32BE":      utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM),
-		"UTF-32LE, BOM": utf32.UTF32(utf32.LittleEndian, utf32.UseBOM),
-		"UTF-32BE, BOM": utf32.UTF32(utf32.BigEndian, utf32.UseBOM),
 	} {
 		for _, want := range []string{"", "s", "# größe 😀\r\ns\n"} {
 			stored, err := e.NewEncoder().String(want)
 			if err != nil {
 				t.Fatal(err)
 			}
-			r, err := Text(iotest.OneByteReader(strings.NewReader(stored)))
-			if err != nil {
-				t.Fatal(err)
-			}
+			r := Text(iotest.OneByteReader(strings.NewReader(stored)))
 			if got, err := io.ReadAll(r); string(got) != want || err != nil {
 				t.Errorf("%s: got %q, %v; want %q", name, got, err, want)
 			}

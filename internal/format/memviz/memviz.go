@@ -38,11 +38,7 @@ var following = regexp.MustCompile(`^[^{}]*\}\s*,\s*\{`)
 // Pickle returns a reader of the snapshot in a page, in any encoding that [input.Text] knows.
 // PyTorch pads the pickle with zeros. Read it to its end, to learn of any damage.
 func Pickle(page io.Reader) (io.Reader, error) {
-	decoded, err := input.Text(page)
-	if err != nil {
-		return nil, err
-	}
-	content := bufio.NewReaderSize(decoded, maxPreamble)
+	content := bufio.NewReaderSize(input.Text(page), maxPreamble)
 	head, err := content.Peek(maxPreamble)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err

@@ -28,7 +28,7 @@ func NewBuilder() *Builder {
 }
 
 // Add appends an event of format 1. It ignores the arguments that op does not take.
-func (b *Builder) Add(op Op, id uint64, size int64, stream uint64) error {
+func (b *Builder) Add(op line.Op, id uint64, size int64, stream uint64) error {
 	return b.AddLine(line.Line{Op: op, ID: id, Bytes: size, Stream: stream})
 }
 
@@ -36,19 +36,19 @@ func (b *Builder) Add(op Op, id uint64, size int64, stream uint64) error {
 func (b *Builder) AddLine(l line.Line) (err error) {
 	e, in := Event{Op: l.Op, Flags: l.Flags}, Scope(0)
 	switch l.Op {
-	case Alloc:
+	case line.Alloc:
 		if in, err = b.request(&e, l); err == nil {
 			e.Slot, err = b.open(l.ID, l.Bytes, in)
 		}
-	case Free:
+	case line.Free:
 		e.Slot, err = b.free(l.ID)
-	case Record:
+	case line.Record:
 		if e.Slot, err = b.live(l.ID); err == nil {
 			e.Stream, err = b.stream(l.Stream)
 		}
-	case Step:
+	case line.Step:
 		b.trace.Steps++
-	case EmptyCache:
+	case line.EmptyCache:
 	default:
 		if b.trace.Format < 2 || l.Op.String() == "" {
 			return fmt.Errorf("unknown event %q", rune(l.Op))
@@ -84,8 +84,8 @@ func (b *Builder) push(e Event, in Scope) error {
 
 // request fills in the size and stream of a request, and returns its scope.
 func (b *Builder) request(e *Event, l line.Line) (in Scope, err error) {
-	if l.Bytes < 0 || l.Bytes > MaxAllocBytes && l.Op != line.Growable {
-		return 0, fmt.Errorf("size %d is not between 0 and %s", l.Bytes, units.Format(MaxAllocBytes))
+	if l.Bytes < 0 || l.Bytes > line.MaxBytes && l.Op != line.Growable {
+		return 0, fmt.Errorf("size %d is not between 0 and %s", l.Bytes, units.Format(line.MaxBytes))
 	}
 	e.Bytes = l.Bytes
 	if e.Stream, err = b.stream(l.Stream); err != nil || l.Scope == 0 && l.Flags == 0 {

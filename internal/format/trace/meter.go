@@ -56,7 +56,7 @@ func (l *ledger) poolOf(s Scope) Scope {
 
 func (l *ledger) apply(e Event, in Scope) {
 	switch e.Op {
-	case Alloc, line.Growable:
+	case line.Alloc, line.Growable:
 		if int(e.Slot) == len(l.buffers) {
 			l.buffers = append(l.buffers, account{})
 		}
@@ -64,10 +64,10 @@ func (l *ledger) apply(e Event, in Scope) {
 		if c, captured := l.captures[e.Stream]; captured {
 			l.buffers[e.Slot].pool = c.pool
 		}
-		if e.Op == Alloc {
+		if e.Op == line.Alloc {
 			l.resize(e.Slot, e.Bytes)
 		}
-	case Free:
+	case line.Free:
 		l.resize(e.Slot, 0)
 	case line.Resize:
 		if e.Flags&(line.Quota|line.Pressure) == 0 {

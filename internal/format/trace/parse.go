@@ -50,15 +50,12 @@ func Load(path string, stdin io.Reader) (*Trace, error) {
 // Parse reads the text form of a trace, in any encoding that [input.Text] knows. A recording
 // of format 2 may be cut off anywhere.
 func Parse(r io.Reader) (*Trace, error) {
-	decoded, err := input.Text(r)
-	if err != nil {
-		return nil, err
-	}
 	p := parser{b: NewBuilder()}
-	lines := bufio.NewScanner(decoded)
+	lines := bufio.NewScanner(input.Text(r))
 	lines.Buffer(make([]byte, 4<<10), MaxLineBytes+len("\r\n"))
 	lines.Split(p.split)
 
+	var err error
 	n := 1
 	for ; lines.Scan(); n++ {
 		switch content := lines.Bytes(); {
@@ -142,7 +139,7 @@ func (p *parser) header(content []byte) error {
 	return nil
 }
 
-func (p *parser) parse(op Op, content []byte) (l line.Line, err error) {
+func (p *parser) parse(op line.Op, content []byte) (l line.Line, err error) {
 	form, words := op.Form(), p.words[1:]
 	fields, usage := form.Fields, form.Usage
 	if p.b.trace.Format < 2 && form.Optional {
@@ -176,7 +173,7 @@ func setField(l *line.Line, field line.Field, word []byte) (err error) {
 	case line.IDField:
 		l.ID, err = number("id", word, math.MaxUint64)
 	case line.SizeField:
-		n, err = number("size", word, MaxAllocBytes)
+		n, err = number("size", word, line.MaxBytes)
 		l.Bytes = int64(n)
 	case line.AmountField:
 		n, err = number("size", word, math.MaxInt64)
@@ -189,10 +186,10 @@ func setField(l *line.Line, field line.Field, word []byte) (err error) {
 	return err
 }
 
-func (p *parser) unknown(op Op, content []byte) error {
+func (p *parser) unknown(op line.Op, content []byte) error {
 	switch word := p.words[0]; {
 	case word[0] == 0x80 || bytes.IndexByte(content, 0) >= 0:
-		return errors.New("binary data, not a trace")
+		return errors.New("binary data, not a trace; if it is text, save it as UTF-8")
 	case op != 0:
 		return fmt.Errorf("unknown event %s: it needs the first line %q", quote(word), line.Header+"2")
 	case p.b.trace.Format == 2:

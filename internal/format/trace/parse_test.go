@@ -12,6 +12,8 @@ import (
 	"testing"
 	"testing/iotest"
 	"unicode/utf16"
+
+	"github.com/cualloc/cualloc/internal/format/trace/line"
 )
 
 const sample = `# name: sample
@@ -26,13 +28,13 @@ s
 
 var sampleTrace = &Trace{
 	Events: []Event{
-		{Op: Alloc, Slot: 0, Bytes: 1024, Stream: 2},
-		{Op: Alloc, Slot: 1, Bytes: 4096},
-		{Op: Record, Slot: 0, Stream: 1},
-		{Op: Free, Slot: 0},
-		{Op: EmptyCache},
-		{Op: Alloc, Slot: 0, Bytes: 512, Stream: 1},
-		{Op: Step},
+		{Op: line.Alloc, Slot: 0, Bytes: 1024, Stream: 2},
+		{Op: line.Alloc, Slot: 1, Bytes: 4096},
+		{Op: line.Record, Slot: 0, Stream: 1},
+		{Op: line.Free, Slot: 0},
+		{Op: line.EmptyCache},
+		{Op: line.Alloc, Slot: 0, Bytes: 512, Stream: 1},
+		{Op: line.Step},
 	},
 	IDs:      []uint64{70, 5, 2},
 	Streams:  []uint64{0, 3, 9},
@@ -60,7 +62,6 @@ func variants() map[string]string {
 		"BOM":                "\ufeff" + sample,
 		"joined files":       with("\nf", "\n\ufefff"),
 		"UTF-16":             utf16LE("\ufeff" + with("\n", "\r\n")),
-		"UTF-16, no BOM":     utf16LE(sample),
 		"Latin-1 comment":    with("sample", "gr\xf6\xdfe"),
 		"tabs":               with(" ", "\t"),
 		"no-break spaces":    with(" ", "\u00a0"),
@@ -106,7 +107,8 @@ func TestBadLineIsNamed(t *testing.T) {
 	}{
 		{"s\n\n# comment\nx 1\n", 4, `unknown event "x"`},
 		{"s\r\n\r\ns\rs\nalloc 1 2 0", 5, `unknown event "alloc"`},
-		{utf16LE("s\r\nq"), 2, `unknown event "q"`},
+		{utf16LE("\ufeffs\r\nq"), 2, `unknown event "q"`},
+		{utf16LE(sample), 2, "save it as UTF-8"},
 		{"\x1b[2J", 1, `"\x1b[2J"`},
 		{"\x80\x04\x95\x01", 1, "binary data"},
 		{"a 1 512", 1, `want "a ID BYTES STREAM", found "a 1 512"`},
@@ -190,14 +192,14 @@ func FuzzParse(f *testing.F) {
 		var liveBytes, peak int64
 		for i, e := range parsed.Events {
 			size, isLive := live[e.Slot]
-			if e.Op == Alloc && isLive || (e.Op == Free || e.Op == Record) && !isLive || int(e.Stream) >= len(parsed.Streams) {
+			if e.Op == line.Alloc && isLive || (e.Op == line.Free || e.Op == line.Record) && !isLive || int(e.Stream) >= len(parsed.Streams) {
 				t.Fatalf("event %d cannot be played: %+v", i, e)
 			}
-			if e.Op == Alloc {
+			if e.Op == line.Alloc {
 				live[e.Slot] = e.Bytes
 				liveBytes += e.Bytes
 			}
-			if e.Op == Free {
+			if e.Op == line.Free {
 				delete(live, e.Slot)
 				liveBytes -= size
 			}

@@ -11,13 +11,10 @@
 //     and in format 2 an event opens each stream before its first use;
 //   - an event names a pool, a scope or a growable buffer only where it takes one.
 //
-// Package line has the kinds of event that format 2 adds.
+// Package line has the kinds of event.
 package trace
 
 import "github.com/cualloc/cualloc/internal/format/trace/line"
-
-// Op is the kind of an event.
-type Op = line.Op
 
 // The kinds of event in every format.
 const (
@@ -32,7 +29,6 @@ const (
 const (
 	MaxEvents     = 1 << 25
 	MaxStreams    = 1 << 16 // in format 2, open at once
-	MaxAllocBytes = line.MaxBytes
 	MaxScopeDepth = 1 << 10
 )
 
@@ -51,14 +47,14 @@ type Event struct {
 	Bytes  int64 // or an index into [Trace.Texts]
 	Slot   Slot  // or the count of streams opened so far; or the scope around a new one
 	Stream Stream
-	Op     Op
+	Op     line.Op
 	Flags  line.Flags
 }
 
 // Hint is something that the device did during an event.
 type Hint struct {
 	Before int32 // the index of that event
-	Op     Op
+	Op     line.Op
 	Stream uint32 // for Done: which in the order of opening, since it may be retired by now
 	UpTo   int32  // for Done: the index of the last event whose work is complete
 	Addr   uint64 // for At

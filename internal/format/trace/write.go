@@ -47,12 +47,12 @@ func (t *Trace) Plain() (*Trace, error) {
 		}
 		var err error
 		if done && t.Steps == 0 {
-			err = b.Add(Step, 0, 0, 0)
+			err = b.Add(line.Step, 0, 0, 0)
 		}
 		switch e.Op {
 		case line.Growable, line.Sleep:
 			err = fmt.Errorf("the trace has growable buffers or pools that sleep (event %d), which only 'cualloc replay' without --time plays", i)
-		case Alloc, Free, Record, EmptyCache, Step:
+		case line.Alloc, line.Free, line.Record, line.EmptyCache, line.Step:
 			if err == nil {
 				err = b.Add(e.Op, number(e), e.Bytes, uint64(e.Stream))
 			}
@@ -72,9 +72,9 @@ func (t *Trace) namer() func(Event) uint64 {
 	idOf, next := make([]uint64, t.Slots), t.IDs
 	return func(e Event) uint64 {
 		switch e.Op {
-		case Alloc, line.Growable:
+		case line.Alloc, line.Growable:
 			idOf[e.Slot], next = next[0], next[1:]
-		case Free, Record, line.Resize, line.Escape:
+		case line.Free, line.Record, line.Resize, line.Escape:
 		default:
 			return 0
 		}

@@ -54,7 +54,7 @@ func Of(w *workload.Workload, failed *replay.Result) (*Advice, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Advice{PeakLive: w.Trace.PeakLive, Available: availableAt(failed.OOM), Variable: settings.EnvOwn}
+	a := &Advice{PeakLive: w.Trace.PeakLive, Available: AvailableAt(failed.OOM), Variable: settings.EnvOwn}
 	a.Shortfall = max(max(a.PeakLive, s.besideGraphs())-a.Available, 0)
 	a.recordedLimits = s.recordedLimits()
 	if s.pytorch {

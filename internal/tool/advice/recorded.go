@@ -47,7 +47,7 @@ func Repeat(w *workload.Workload) (*Recorded, error) {
 		return nil, err
 	}
 	if r.Repeated = r.replay.OOM != nil; r.Repeated {
-		r.Allowed = availableAt(r.replay.OOM)
+		r.Allowed = AvailableAt(r.replay.OOM)
 	}
 	return r, nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"math/bits"
 	"runtime"
 	"slices"
 	"strings"
@@ -111,11 +110,11 @@ func (s *search) onDevice() int64 { return s.failure.Total - s.failure.Outside }
 // available is what may be reserved of a device under c.
 func available(device replay.Config, c *settings.Config) int64 {
 	c = c.OnDevice(device.Capacity)
-	return max(min(device.Capacity-device.Outside-c.Headroom, c.Limit, int64(c.Fraction*float64(device.Capacity))), 0)
+	return max(min(device.Capacity-device.Outside-c.Headroom, c.LimitOn(device.Capacity)), 0)
 }
 
-// availableAt is what might be reserved when a request failed.
-func availableAt(e *allocator.OOMError) int64 {
+// AvailableAt is what might be reserved when a request failed.
+func AvailableAt(e *allocator.OOMError) int64 {
 	bytes := max(e.Total-e.Outside-e.Headroom, 0)
 	if e.Limit >= 0 {
 		return min(bytes, e.Limit)
@@ -149,10 +148,10 @@ func (s *search) packings() []string {
 // higherLimits lists limits from a little above the peak to none, and then none with
 // tighter packing.
 func (s *search) higherLimits() (list []string) {
-	if availableAt(s.failure) >= s.onDevice() {
+	if AvailableAt(s.failure) >= s.onDevice() {
 		return nil
 	}
-	least := max(s.workload.Trace.PeakLive, availableAt(s.failure))
+	least := max(s.workload.Trace.PeakLive, AvailableAt(s.failure))
 	for _, share := range []int64{16, 4, 1} {
 		if need := units.RoundUp(least+least/share, granule); least < s.onDevice() && need < s.onDevice() {
 			list = append(list, s.allowing(need))
@@ -189,19 +188,23 @@ func (s *search) allowing(need int64) string {
 	return strings.Join(fix, ",")
 }
 
-// overflow finds a bound that is a power of two. It gives up above the card's size, where
-// the workload no longer belongs on that card.
+// overflow tries the host's memory alone, then with pages, then with no limits.
 func (s *search) overflow() (*cure, error) {
-	bound := func(bytes int64) string {
-		return settings.KeyOverflow + ":" + units.Exact(1<<bits.Len64(uint64(max(bytes, granule)-1)))
+	var least *cure
+	try := func(change string) (*replay.Result, error) {
+		found, err := s.first(hostMemory, []string{change})
+		if found == nil {
+			return nil, err
+		}
+		least = found
+		return found.replay, nil
 	}
-	most := bound(s.device.Capacity)
-	roomy, err := s.first(hostMemory, []string{most, pages + "," + most, noLimits + "," + most})
-	if roomy == nil {
-		return nil, err
+	for _, beside := range []string{"", pages, noLimits} {
+		if _, err := tune.LeastOverflow(beside, s.device.Capacity, try); least != nil || err != nil {
+			return least, err
+		}
 	}
-	tight, err := s.first(hostMemory, []string{changes(s.base, roomy.config) + "," + bound(roomy.overflow())})
-	return cmp.Or(tight, roomy), err
+	return nil, nil
 }
 
 func (s *search) trials() int {

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/cualloc/cualloc/internal/core/oom"
 	"github.com/cualloc/cualloc/internal/format/input"
@@ -80,11 +81,7 @@ var ErrNoMessage = errors.New("found no out-of-memory message of PyTorch, Tensor
 
 // Read explains the messages in r.
 func Read(r io.Reader) (*Result, error) {
-	r, err := input.Text(r)
-	if err != nil {
-		return nil, err
-	}
-	content, err := io.ReadAll(io.LimitReader(r, MaxBytes+1))
+	content, err := io.ReadAll(io.LimitReader(input.Text(r), MaxBytes+1))
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +90,8 @@ func Read(r io.Reader) (*Result, error) {
 	}
 	var messages []*message
 	keywords := 0
-	for _, v := range voices(string(content)) {
+	// Logs hold stray bytes, and no figure is made of them.
+	for _, v := range voices(strings.ToValidUTF8(string(content), " ")) {
 		if keywords += countKeywords(v); keywords > mostKeywords {
 			return nil, fmt.Errorf("the text has more than the limit of %d phrases of messages; give only its end, as with tail -c 1M", mostKeywords)
 		}

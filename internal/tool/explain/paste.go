@@ -117,10 +117,9 @@ func (v *voice) add(line string, number int) {
 		v.marks = append(v.marks, mark{len(v.text), number})
 	}
 	gap := byte('\n')
-	for i, r := range line {
-		const latin1Space = 0xa0
+	for _, r := range line {
 		switch {
-		case isFiller(r) || line[i] == latin1Space:
+		case isFiller(r):
 			gap = ' '
 			continue
 		case r >= utf8.RuneSelf:

@@ -105,10 +105,12 @@ func FatalFailure(events []snapshot.Event) int {
 	return -1
 }
 
-// CountInFile counts events as a file lists them: without steps, which are annotations there.
+// CountInFile counts events as a file lists them: without those that are annotations there.
 func CountInFile(events []snapshot.Event) (n int) {
 	for _, e := range events {
-		if !e.Action.Annotation() {
+		switch e.Action {
+		case snapshot.Step, snapshot.StreamRetired, snapshot.PoolReleased:
+		default:
 			n++
 		}
 	}

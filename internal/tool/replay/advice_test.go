@@ -11,6 +11,7 @@ import (
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
 	"github.com/cualloc/cualloc/internal/units"
 )
@@ -68,15 +69,15 @@ func tightCase(t *testing.T, seed uint64) (*trace.Trace, Config) {
 		var err error
 		switch i, roll := random.IntN(max(len(live), 1)), random.IntN(20); {
 		case len(live) == 0 || roll < 10:
-			err = b.Add(trace.Alloc, id, int64(largest/math.Exp2(spread*random.Float64())), random.Uint64N(streams))
+			err = b.Add(line.Alloc, id, int64(largest/math.Exp2(spread*random.Float64())), random.Uint64N(streams))
 			live = append(live, id)
 		case roll < 18:
-			err = b.Add(trace.Free, live[i], 0, 0)
+			err = b.Add(line.Free, live[i], 0, 0)
 			live = slices.Delete(live, i, i+1)
 		case roll < 19:
-			err = b.Add(trace.Record, live[i], 0, random.Uint64N(streams))
+			err = b.Add(line.Record, live[i], 0, random.Uint64N(streams))
 		default:
-			err = b.Add(trace.Step, 0, 0, 0)
+			err = b.Add(line.Step, 0, 0, 0)
 		}
 		if err != nil {
 			t.Fatal(err)

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
 	"github.com/cualloc/cualloc/internal/units"
 )
@@ -108,7 +109,7 @@ func dependsOnHashOrder(played *trace.Trace, key string) bool {
 	}
 	recordedOn := map[trace.Stream]bool{}
 	for _, e := range played.Events {
-		if e.Op == trace.Record {
+		if e.Op == line.Record {
 			recordedOn[e.Stream] = true
 		}
 	}
@@ -178,18 +179,18 @@ func randomTrace(t *testing.T, rng *rand.Rand) *trace.Trace {
 		var err error
 		switch dice := rng.IntN(1000); {
 		case dice < 2:
-			err = b.Add(trace.EmptyCache, 0, 0, 0)
+			err = b.Add(line.EmptyCache, 0, 0, 0)
 		case dice < 30:
-			err = b.Add(trace.Step, 0, 0, 0)
+			err = b.Add(line.Step, 0, 0, 0)
 		case dice < 130 && len(live) > 0:
-			err = b.Add(trace.Record, oneOf(rng, live...), 0, oneOf(rng, recordedOn...))
+			err = b.Add(line.Record, oneOf(rng, live...), 0, oneOf(rng, recordedOn...))
 		case rng.IntN(2*usuallyLive) < len(live):
 			i := rng.IntN(len(live))
-			err = b.Add(trace.Free, live[i], 0, 0)
+			err = b.Add(line.Free, live[i], 0, 0)
 			live = slices.Delete(live, i, i+1)
 		default:
 			size := randomSize(rng, largest, sizes)
-			err = b.Add(trace.Alloc, id, size, oneOf(rng, streams...))
+			err = b.Add(line.Alloc, id, size, oneOf(rng, streams...))
 			live, sizes = append(live, id), append(sizes, size)
 		}
 		if err != nil {

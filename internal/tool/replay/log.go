@@ -4,13 +4,13 @@ import (
 	"strconv"
 
 	"github.com/cualloc/cualloc/cudaext"
-	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/format/trace/line"
 )
 
 // Entry is the state after one event.
 type Entry struct {
 	Index     int
-	Op        trace.Op
+	Op        line.Op
 	ID        uint64      // 0 unless the event names an allocation
 	Address   cudaext.Ptr // likewise
 	Allocated int64

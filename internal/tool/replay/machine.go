@@ -8,6 +8,7 @@ import (
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/simconfig"
 	"github.com/cualloc/cualloc/internal/units"
 )
@@ -137,9 +138,9 @@ func (p *player) play(events []trace.Event) error {
 	for i := range events {
 		var err error
 		switch e := &events[i]; e.Op {
-		case trace.Free:
+		case line.Free:
 			err = p.buffers[e.Slot].Free()
-		case trace.Alloc:
+		case line.Alloc:
 			p.buffers[e.Slot], err = p.allocator.Alloc(e.Bytes, p.streams[e.Stream])
 		default:
 			err = p.playRare(e)
@@ -153,9 +154,9 @@ func (p *player) play(events []trace.Event) error {
 
 func (p *player) playRare(e *trace.Event) error {
 	switch e.Op {
-	case trace.Record:
+	case line.Record:
 		return p.buffers[e.Slot].RecordStream(p.streams[e.Stream])
-	case trace.EmptyCache:
+	case line.EmptyCache:
 		return p.allocator.EmptyCache()
 	}
 	p.device.Finish()

@@ -91,12 +91,12 @@ func Run(t *trace.Trace, cfg Config, observe func(Entry)) (*Result, error) {
 		r.Events++
 		var h holder
 		switch e.Op {
-		case trace.Alloc, line.Growable:
+		case line.Alloc, line.Growable:
 			h, ids = holder{ids[0], p.buffer(e.Slot).Ptr()}, ids[1:]
 			holders[e.Slot] = h
-		case trace.Free, trace.Record, line.Resize, line.Escape:
+		case line.Free, line.Record, line.Resize, line.Escape:
 			h = holders[e.Slot]
-		case trace.Step:
+		case line.Step:
 			if cfg.MarkSteps || e.Flags&line.Marked != 0 {
 				m.allocator.MarkStep()
 			}

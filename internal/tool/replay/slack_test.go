@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
 )
@@ -60,7 +61,7 @@ func TestSlackSettlesInALoop(t *testing.T) {
 		scaled := *original
 		scaled.Events, scaled.PeakLive = slices.Clone(original.Events), original.PeakLive*percent/100
 		for i, e := range scaled.Events {
-			if e.Op == trace.Alloc {
+			if e.Op == line.Alloc {
 				scaled.Events[i].Bytes = max(e.Bytes*percent/100, 1)
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/format/trace/line"
 )
 
 // Limits and defaults of a timing.
@@ -96,11 +97,11 @@ func Time(t *trace.Trace, cfg Config, threads, passes int) (*Timing, error) {
 // Lap returns t, which is plain, without its cache flushes, then a free of whatever it leaves
 // live, so that it can be repeated.
 func Lap(t *trace.Trace) []trace.Event {
-	lap := slices.DeleteFunc(slices.Clone(t.Events), func(e trace.Event) bool { return e.Op == trace.EmptyCache })
+	lap := slices.DeleteFunc(slices.Clone(t.Events), func(e trace.Event) bool { return e.Op == line.EmptyCache })
 	for _, slot := range t.Leftover {
-		lap = append(lap, trace.Event{Op: trace.Free, Slot: slot})
+		lap = append(lap, trace.Event{Op: line.Free, Slot: slot})
 	}
-	return append(lap, trace.Event{Op: trace.Step})
+	return append(lap, trace.Event{Op: line.Step})
 }
 
 func pass(players []*player, lap []trace.Event, laps int) error {

@@ -22,7 +22,7 @@ import (
 const wentOn = ", but the program went on"
 
 func isNewRequest(e trace.Event) bool {
-	return e.Op == trace.Alloc && e.Flags&(line.Also|line.Failed) == 0
+	return e.Op == line.Alloc && e.Flags&(line.Also|line.Failed) == 0
 }
 
 // explainError gives the allocator's own diagnosis of a replay's last failure, with advice on the whole trace.

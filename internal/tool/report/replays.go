@@ -81,9 +81,9 @@ type kind struct {
 
 func (w *watcher) follow(e replay.Entry) {
 	switch e.Op {
-	case trace.Step:
+	case line.Step:
 		w.step++
-	case trace.Alloc, line.Growable:
+	case line.Alloc, line.Growable:
 		w.born[snapshot.Addr(e.Address)] = kind{step: w.step, growable: e.Op == line.Growable}
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/text"
 	"github.com/cualloc/cualloc/internal/tool/advice"
@@ -75,16 +76,11 @@ func ceiling(r *replay.Result) int64 {
 	if len(r.Failures) == 0 {
 		return r.Config.Capacity - r.Config.Outside
 	}
-	e := r.Failures[len(r.Failures)-1].OOM
-	room := e.Total - e.Outside - e.Headroom
-	if e.Limit >= 0 {
-		room = min(room, e.Limit)
-	}
-	return max(room, 0)
+	return advice.AvailableAt(r.Failures[len(r.Failures)-1].OOM)
 }
 
-func (t *timeline) follow(op trace.Op, reserved, live int64) {
-	if t.add(reserved, live); op == trace.Step {
+func (t *timeline) follow(op line.Op, reserved, live int64) {
+	if t.add(reserved, live); op == line.Step {
 		t.endStep()
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/tool/driverpool"
 )
 
@@ -37,16 +38,16 @@ func newCachePlayer(t *trial, tr *trace.Trace, paged bool) *cachePlayer {
 
 func (p *cachePlayer) play(e trace.Event) (err error) {
 	switch e.Op {
-	case trace.Alloc:
+	case line.Alloc:
 		p.buffers[e.Slot], err = p.Alloc(e.Bytes, p.streams[e.Stream])
 		p.live[e.Slot] = err == nil
 		return err
-	case trace.Free:
+	case line.Free:
 		p.live[e.Slot] = false
 		return p.buffers[e.Slot].Free()
-	case trace.Record:
+	case line.Record:
 		return p.buffers[e.Slot].RecordStream(p.streams[e.Stream])
-	case trace.EmptyCache:
+	case line.EmptyCache:
 		return p.EmptyCache()
 	}
 	return p.Device().Synchronize()
@@ -96,11 +97,11 @@ func newPoolPlayer(t *trial, tr *trace.Trace) *poolPlayer {
 
 func (p *poolPlayer) play(e trace.Event) error {
 	switch e.Op {
-	case trace.Alloc:
+	case line.Alloc:
 		return p.alloc(&p.blocks[e.Slot], e.Bytes, p.streams[e.Stream])
-	case trace.Free:
+	case line.Free:
 		return p.free(&p.blocks[e.Slot])
-	case trace.Record:
+	case line.Record:
 		if b, s := &p.blocks[e.Slot], p.streams[e.Stream]; s != b.owner && !slices.Contains(b.users, s) {
 			b.users = append(b.users, s)
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/text"
 	"github.com/cualloc/cualloc/internal/units"
 )
@@ -83,11 +84,11 @@ func (c *comparison) peakLive() (peak int64) {
 	sizes, live := make([]int64, c.Slots), int64(0)
 	for _, e := range c.Events {
 		switch e.Op {
-		case trace.Alloc:
+		case line.Alloc:
 			sizes[e.Slot] = c.scaled(e).Bytes
 			live += sizes[e.Slot]
 			peak = max(peak, live)
-		case trace.Free:
+		case line.Free:
 			live -= sizes[e.Slot]
 		}
 	}

@@ -62,11 +62,3 @@ func (c candidate) conf() string {
 	add(c.fraction > 0, "per_process_memory_fraction", c.fraction)
 	return strings.Join(parts, ",")
 }
-
-// usable returns how much of a card may be reserved.
-func (c candidate) usable(capacity int64) int64 {
-	if c.fraction > 0 {
-		return int64(c.fraction * float64(capacity))
-	}
-	return capacity
-}

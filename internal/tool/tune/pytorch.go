@@ -80,7 +80,7 @@ type shadow struct {
 func (s *shadow) observe(e replay.Entry) {
 	size := e.Allocated - s.allocated
 	s.allocated = e.Allocated
-	if e.Op != trace.Alloc || !e.Grew {
+	if e.Op != line.Alloc || !e.Grew {
 		return
 	}
 	// This is either rounding or the whole of a smaller segment, if there was room for no more.

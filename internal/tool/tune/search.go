@@ -6,6 +6,7 @@ import (
 
 	"github.com/cualloc/cualloc/internal/format/trace"
 	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/tool/replay"
 )
 
@@ -23,6 +24,7 @@ func pytorch(t trial) bool { return t.pytorch }
 // error every trial fails.
 type search struct {
 	candidate
+	config *settings.Config
 	trace  *trace.Trace
 	trials map[int64]trial // by capacity
 	err    error
@@ -32,7 +34,11 @@ type search struct {
 
 // evaluate returns nil if c completes on no device.
 func evaluate(t *trace.Trace, c candidate, capacity int64) (*Outcome, error) {
-	s := &search{candidate: c, trace: t, trials: map[int64]trial{}, beyondPyTorch: beyondPyTorch(t)}
+	config, _, err := settings.Load([]string{c.conf()}, nil)
+	if err != nil {
+		return nil, err
+	}
+	s := &search{candidate: c, config: config, trace: t, trials: map[int64]trial{}, beyondPyTorch: beyondPyTorch(t)}
 	top := int64(replay.DefaultCapacity)
 	if !s.try(top).ours {
 		top = replay.MaxCapacity
@@ -46,9 +52,10 @@ func evaluate(t *trace.Trace, c candidate, capacity int64) (*Outcome, error) {
 		given = s.try(capacity)
 	}
 	least := func(completes func(trial) bool) int64 {
-		found := s.bisect(top, completes)
+		completesOn := func(capacity int64) bool { return completes(s.infer(capacity)) }
+		found := replay.Bisect(top, completesOn)
 		if below := capacity / granule * granule; below < found && completes(s.try(below)) {
-			return s.bisect(below, completes) // more memory can make a workload fail
+			return replay.Bisect(below, completesOn) // more memory can make a workload fail
 		}
 		return found
 	}
@@ -77,20 +84,6 @@ func evaluate(t *trace.Trace, c candidate, capacity int64) (*Outcome, error) {
 	return o, s.err
 }
 
-// bisect has the midpoints of replay.MinCapacity, and so its answer, but skips the
-// replays whose result is known. top completes.
-func (s *search) bisect(top int64, completes func(trial) bool) int64 {
-	fails, works := int64(0), top/granule
-	for works-fails > 1 {
-		if middle := (fails + works) / 2; completes(s.infer(middle * granule)) {
-			works = middle
-		} else {
-			fails = middle
-		}
-	}
-	return works * granule
-}
-
 // infer is try, unless a completed trial on a larger card never went near this
 // capacity. Then the driver gives the same answers and no collection runs, so segments
 // do the same. Pages reserve addresses by the size of the card, and may not; nor may a
@@ -99,7 +92,7 @@ func (s *search) infer(capacity int64) trial {
 	if _, tried := s.trials[capacity]; tried || s.pages || s.beyondPyTorch || s.trace.Run != nil {
 		return s.try(capacity)
 	}
-	undisturbed := s.usable(capacity)
+	undisturbed := s.config.CeilingOn(capacity)
 	if s.threshold > 0 {
 		undisturbed = int64(s.threshold * float64(undisturbed))
 	}
@@ -113,10 +106,10 @@ func (s *search) infer(capacity int64) trial {
 
 func (s *search) try(capacity int64) trial {
 	t, tried := s.trials[capacity]
-	if tried || s.err != nil || s.usable(capacity) < s.trace.PeakLive {
+	if tried || s.err != nil || s.config.CeilingOn(capacity) < s.trace.PeakLive {
 		return t
 	}
-	r, inPyTorch, err := Replay(s.trace, replay.Config{Capacity: capacity, Confs: []string{s.conf()}}, s.usable(capacity))
+	r, inPyTorch, err := Replay(s.trace, replay.Config{Capacity: capacity, Confs: []string{s.conf()}}, s.config.CeilingOn(capacity))
 	if err != nil {
 		s.err = fmt.Errorf("replaying with %q: %w", s.conf(), err)
 		return t

@@ -118,7 +118,7 @@ func Run(t *trace.Trace, capacity int64, progress func()) (*Result, error) {
 	}
 	var err error
 	if r.Best != nil && !r.Best.Fits {
-		r.Overflow, err = leastOverflow(t, r.Best.Conf, capacity)
+		r.Overflow, err = overflowOn(t, r.Best.Conf, capacity)
 	}
 	return r, err
 }

@@ -67,7 +67,7 @@ type converter struct {
 	builder  *trace.Builder
 	pools    *pools
 	streams  map[uint64]bool // those that the trace has open
-	last     trace.Op
+	last     line.Op
 	err      error
 
 	growables map[snapshot.Addr]int64
@@ -164,7 +164,7 @@ func (c *converter) convert() {
 				if c.pools.inEvent {
 					pool, graph = c.poolOf(0, i)
 				}
-				c.add(line.Line{Op: line.Free, ID: c.alloc(min(e.Size, trace.MaxAllocBytes), e.Stream, e.Origin, pool, graph)})
+				c.add(line.Line{Op: line.Free, ID: c.alloc(min(e.Size, line.MaxBytes), e.Stream, e.Origin, pool, graph)})
 			} else {
 				c.survived++
 			}
@@ -172,7 +172,7 @@ func (c *converter) convert() {
 			c.unknown[e.Action[:min(len(e.Action), longestAction)]]++
 		}
 	}
-	if c.last != 0 && c.last != trace.Step {
+	if c.last != 0 && c.last != line.Step {
 		c.add(line.Line{Op: line.Step})
 	}
 }

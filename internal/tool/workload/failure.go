@@ -55,7 +55,7 @@ func lastFailure(t *trace.Trace) (last *Failure) {
 		live := meter.Next()
 		if e.Flags&line.Failed != 0 {
 			last = &Failure{Bytes: live - before, Needed: live, Counted: true}
-		} else if last != nil && e.Op == trace.Alloc {
+		} else if last != nil && e.Op == line.Alloc {
 			last.Survived = true
 		}
 		before = live

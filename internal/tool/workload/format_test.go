@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/tool/workload"
 	"github.com/cualloc/cualloc/stats/snapshot"
 )
@@ -21,16 +22,16 @@ func TestTracesOfFormat1StayReadable(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := []trace.Event{
-		{Op: trace.Alloc, Bytes: 1000},
-		{Op: trace.Alloc, Slot: 1, Bytes: 20 << 20, Stream: 1},
-		{Op: trace.Free, Slot: 1},
-		{Op: trace.EmptyCache},
-		{Op: trace.Step},
-		{Op: trace.Alloc, Slot: 1, Bytes: 1 << 30, Stream: 1}, // it failed
-		{Op: trace.Free, Slot: 1},
-		{Op: trace.Alloc, Slot: 1, Bytes: 600},
-		{Op: trace.Record, Slot: 1, Stream: 1},
-		{Op: trace.Free, Slot: 1},
+		{Op: line.Alloc, Bytes: 1000},
+		{Op: line.Alloc, Slot: 1, Bytes: 20 << 20, Stream: 1},
+		{Op: line.Free, Slot: 1},
+		{Op: line.EmptyCache},
+		{Op: line.Step},
+		{Op: line.Alloc, Slot: 1, Bytes: 1 << 30, Stream: 1}, // it failed
+		{Op: line.Free, Slot: 1},
+		{Op: line.Alloc, Slot: 1, Bytes: 600},
+		{Op: line.Record, Slot: 1, Stream: 1},
+		{Op: line.Free, Slot: 1},
 	}
 	if !reflect.DeepEqual(w.Trace.Events, want) {
 		t.Errorf("got  %+v\nwant %+v", w.Trace.Events, want)

@@ -72,11 +72,8 @@ type opening struct {
 }
 
 func openingOf(f *input.File) opening {
-	raw, _ := f.Peek(headBytes) // a failed read fails again in the parser
-	var text []byte
-	if decoded, err := input.Text(bytes.NewReader(raw)); err == nil {
-		text, _ = io.ReadAll(decoded) // it may end within a character
-	}
+	raw, _ := f.Peek(headBytes)                             // a failed read fails again in the parser
+	text, _ := io.ReadAll(input.Text(bytes.NewReader(raw))) // it may end within a character
 	return opening{bytes.Clone(raw), strings.TrimSpace(string(text))}
 }
 
@@ -108,7 +105,7 @@ func (o opening) explain(err error) error {
 	case errors.Is(err, memviz.ErrNoSnapshot):
 		return fmt.Errorf("%w; if it stands for a download, fetch the file itself. %s", err, recordEither)
 	case strings.ContainsFunc(o.text, func(r rune) bool { return r < '\t' }):
-		return errors.New("binary data, not a trace or a snapshot; cualloc does not read profiles of pprof, JAX or XProf. " + recordEither)
+		return errors.New("binary data, not a trace or a snapshot; if it is text, save it as UTF-8. cualloc does not read profiles of pprof, JAX or XProf. " + recordEither)
 	}
 	return err
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/cualloc/cualloc/internal/format/trace"
 	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/tool/inspect"
 	"github.com/cualloc/cualloc/internal/units"
@@ -142,7 +141,7 @@ func (c *converter) fillGraphPools() {
 			continue
 		}
 		c.pools.kept += size
-		pieces := []int64{min(size, trace.MaxAllocBytes)}
+		pieces := []int64{min(size, line.MaxBytes)}
 		if segment.Small && !segment.Expandable { // which no one request fills
 			pieces = []int64{min(size/2, units.MiB), min(size/2, units.MiB)}
 		}
