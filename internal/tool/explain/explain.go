@@ -90,8 +90,9 @@ func Read(r io.Reader) (*Result, error) {
 	}
 	var messages []*message
 	keywords := 0
-	// Logs hold stray bytes, and no figure is made of them.
-	for _, v := range voices(strings.ToValidUTF8(string(content), " ")) {
+	// Logs hold stray bytes and zeros, which must not cost a message its figures.
+	log := strings.ReplaceAll(strings.ToValidUTF8(string(content), " "), "\x00", "")
+	for _, v := range voices(log) {
 		if keywords += countKeywords(v); keywords > mostKeywords {
 			return nil, fmt.Errorf("the text has more than the limit of %d phrases of messages; give only its end, as with tail -c 1M", mostKeywords)
 		}

@@ -105,6 +105,7 @@ func TestPastesGiveTheSameAnswer(t *testing.T) {
 			return "<pre>" + strings.ReplaceAll(html.EscapeString(s), " ", "&nbsp;") + "</pre>"
 		},
 		"Latin-1": func(s string) string { return strings.ReplaceAll(s, " GiB", "\xa0GiB") },
+		"zeros":   func(s string) string { return strings.Join(strings.Split(s, ""), "\x00") },
 		"UTF-16": func(s string) string {
 			s, _ = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(s)
 			return s
