@@ -73,6 +73,7 @@ func TestPromisedJSON(t *testing.T) {
 		output, stdin string
 		args          []string
 	}{
+		{"explain", pastedMessage, nil},
 		{"replay", twoSteps, []string{"--min-capacity", "-"}},
 		{"replay", pinnedByLittle, []string{"--capacity", "2560MiB", "--snapshot", failed, "-"}},
 		{"replay --time", twoSteps, []string{"--passes", "1", "-"}},

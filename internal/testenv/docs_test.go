@@ -3,7 +3,6 @@ package testenv
 import (
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
 	"regexp"
 	"strings"
@@ -11,8 +10,6 @@ import (
 )
 
 var (
-	project = os.DirFS("../..")
-
 	codeBlock  = regexp.MustCompile("(?ms)^ *```.*?^ *```")
 	codeSpan   = regexp.MustCompile("`[^`]*`")
 	linkTarget = regexp.MustCompile(`\]\(([^)\s]+)[^)]*\)`)

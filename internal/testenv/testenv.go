@@ -1,12 +1,15 @@
 // Package testenv serves tests that need more than Go. On a developer's machine
 // they skip and say why. In CI, where everything is installed, they fail, unless
-// what they lack is a GPU.
+// what they lack is a GPU or other people's recordings, which CI cannot install.
 package testenv
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -26,6 +29,29 @@ func Missing(t testing.TB, format string, args ...any) {
 func NoGPU(t testing.TB, reason error) {
 	t.Helper()
 	t.Skipf("needs a GPU: %v", reason)
+}
+
+// Recording returns the path of a file that other people recorded on a GPU. Such files are kept
+// in a folder beside the repository. Without that folder the test skips, also in CI, and .ci/run
+// knows this skip by its first words. A folder that lacks the file is a case of Missing.
+func Recording(t testing.TB, folder, name string) string {
+	t.Helper()
+	if _, err := os.Stat(folder); errors.Is(err, fs.ErrNotExist) {
+		t.Skipf("needs other people's recordings: %v", err)
+	}
+	path := filepath.Join(folder, name)
+	if _, err := os.Stat(path); err != nil {
+		Missing(t, "needs %s: %v", name, err)
+	}
+	return path
+}
+
+// Size returns how many seeds, steps or the like a test takes: fewer under -short.
+func Size(full, short int) int {
+	if testing.Short() {
+		return short
+	}
+	return full
 }
 
 // Program returns the path of a program on PATH.

@@ -1,6 +1,6 @@
 // Command noskips reads the output of go test -json and prints a line for each
 // package and the output of what went wrong. It fails if a test failed, or
-// skipped for any reason but the lack of a GPU.
+// skipped for any reason but the lack of a GPU or of other people's recordings.
 package main
 
 import (
@@ -9,11 +9,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 )
 
-// gpuReason is how testenv.NoGPU words its skip.
-const gpuReason = ": needs a GPU: "
+// excused matches how testenv.NoGPU and testenv.Recording word their skips.
+var excused = regexp.MustCompile(`: needs (a GPU|other people's recordings): `)
 
 type testID struct{ Package, Test string }
 
@@ -54,7 +55,7 @@ func check(in io.Reader, out io.Writer) error {
 			delete(running, e.testID)
 		case e.Action == "fail", e.Action == "skip":
 			output := strings.Join(running[e.testID], "")
-			if e.Action == "skip" && !strings.Contains(output, gpuReason) {
+			if e.Action == "skip" && !excused.MatchString(output) {
 				skipped++
 			}
 			fmt.Fprint(out, output)
@@ -65,7 +66,7 @@ func check(in io.Reader, out io.Writer) error {
 		fmt.Fprint(out, strings.Join(lines, ""))
 	}
 	if failed > 0 || skipped > 0 || passed == 0 {
-		return fmt.Errorf("%d packages failed, %d tests passed, %d skipped without needing a GPU", failed, passed, skipped)
+		return fmt.Errorf("%d packages failed, %d tests passed, %d skipped with no excuse", failed, passed, skipped)
 	}
 	return nil
 }

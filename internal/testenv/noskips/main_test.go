@@ -19,6 +19,7 @@ func TestCheck(t *testing.T) {
 		{"passes", ending("pass", "chatter"), "", true},
 		{"package without tests", pass + `{"Action":"skip","Package":"q"}`, "", true},
 		{"no GPU", pass + ending("skip", "b.go:1: needs a GPU: none"), "b.go:1: needs a GPU: none", true},
+		{"no recordings", pass + ending("skip", "b.go:1: needs other people's recordings: no folder"), "b.go:1: needs other people's recordings: no folder", true},
 		{"other skip", pass + ending("skip", "b.go:1: needs gcc"), "b.go:1: needs gcc", false},
 		{"failure", pass + ending("fail", "wrong") + packageFails, "wrong", false},
 		{"crash", pass + ending("pause", "panic") + packageFails, "panic", false},

@@ -3,8 +3,6 @@ package replay
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
-	"io/fs"
 	"maps"
 	"os"
 	"slices"
@@ -12,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/testenv"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
 )
 
@@ -19,14 +18,11 @@ import (
 // are looked for beside the repository.
 func load(t *testing.T, name string) *trace.Trace {
 	t.Helper()
-	folder, foreign := "../../../benchmarks/traces/", strings.HasPrefix(name, "gpu-")
-	if foreign {
-		folder = "../../../../shared/traces/"
+	path := "../../../benchmarks/traces/" + name + ".trace.gz"
+	if strings.HasPrefix(name, "gpu-") {
+		path = testenv.Recording(t, "../../../../shared/traces", name+".trace.gz")
 	}
-	loaded, err := trace.Load(folder+name+".trace.gz", nil)
-	if foreign && errors.Is(err, fs.ErrNotExist) {
-		t.Skipf("%s was recorded by others on a real GPU and is not in the repository: ../shared/traces lacks it", name)
-	}
+	loaded, err := trace.Load(path, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,11 +1,10 @@
 package workload_test
 
 import (
-	"os"
-	"path/filepath"
 	"reflect"
 	"testing"
 
+	"github.com/cualloc/cualloc/internal/testenv"
 	"github.com/cualloc/cualloc/internal/tool/inspect"
 	"github.com/cualloc/cualloc/internal/tool/replay"
 	"github.com/cualloc/cualloc/internal/tool/workload"
@@ -17,9 +16,6 @@ import (
 const realSnapshots = "../../../../shared/snapshots"
 
 func TestRealSnapshots(t *testing.T) {
-	if _, err := os.Stat(realSnapshots); err != nil {
-		t.Skipf("needs other people's snapshots, which are not in the repository: %v", err)
-	}
 	for _, want := range []struct {
 		name                         string
 		segments                     int
@@ -39,7 +35,7 @@ func TestRealSnapshots(t *testing.T) {
 		{"verl-segments", 127, 26189234176, 25513411584, 0, 0, 0, 0, 1, false},
 	} {
 		t.Run(want.name, func(t *testing.T) {
-			w, err := workload.Load(filepath.Join(realSnapshots, want.name+".pickle.gz"), nil)
+			w, err := workload.Load(testenv.Recording(t, realSnapshots, want.name+".pickle.gz"), nil)
 			if err != nil {
 				t.Fatal(err)
 			}
