@@ -11,6 +11,7 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
+	"github.com/cualloc/cualloc/internal/testenv"
 )
 
 var availableSeeds = flag.Uint64("available.seeds", 12, "the seeds that TestAvailableIsNearlyTheLargest tries in each setting")
@@ -83,7 +84,7 @@ func TestAvailableIsNearlyTheLargest(t *testing.T) {
 	eachPolicy(t, func(t *testing.T, conf string) {
 		for _, c := range cases {
 			t.Run(c.name, func(t *testing.T) {
-				for seed := range *availableSeeds {
+				for seed := range uint64(testenv.Size(int(*availableSeeds), 1)) {
 					c.try(t, conf, seed)
 				}
 			})

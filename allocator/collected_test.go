@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/cualloc/cualloc/allocator"
+	"github.com/cualloc/cualloc/internal/testenv"
 )
 
 func (r rig) collected(size int64) *allocator.Collected {
@@ -42,10 +43,7 @@ func onlyOurCollections(t *testing.T) {
 
 func TestDroppingLoopRunsOnASmallCard(t *testing.T) {
 	onlyOurCollections(t)
-	steps := 10_000
-	if testing.Short() {
-		steps = 500
-	}
+	steps := testenv.Size(10_000, 60)
 	eachPolicy(t, func(t *testing.T, conf string) {
 		r := newRig(t, 3*droppedEachStep+mib, conf)
 		for range steps {

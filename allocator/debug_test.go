@@ -11,6 +11,7 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
+	"github.com/cualloc/cualloc/internal/testenv"
 )
 
 func (r rig) bytesAt(ptr cudaext.Ptr, size int) []byte {
@@ -133,11 +134,12 @@ func TestNoCachingSendsEveryRequestToTheDriver(t *testing.T) {
 }
 
 func TestPatternsSurviveDebugModeAndStacks(t *testing.T) {
+	steps := testenv.Size(80, 20)
 	eachPolicy(t, func(t *testing.T, conf string) {
 		for _, mode := range []string{",debug:True", ",record_stacks:all"} {
-			runClients(t, conf+mode, 100*mib, 1, 0, 1, 80)
-			runClients(t, conf+mode, 100*mib, 2, 10, 1, 80)
-			runClients(t, conf+mode, 200*mib, 3, 40, 4, 40)
+			runClients(t, conf+mode, 100*mib, 1, 0, 1, steps)
+			runClients(t, conf+mode, 100*mib, 2, 10, 1, steps)
+			runClients(t, conf+mode, 200*mib, 3, 40, 4, steps/2)
 		}
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
+	"github.com/cualloc/cualloc/internal/testenv"
 )
 
 var everythingSeeds = flag.Uint64("everything.seeds", 2, "the seeds that TestEverythingAtOnce tries with each policy")
@@ -27,7 +28,7 @@ var outcomes = []string{
 // random numbers, but not how the workers interleave.
 func TestEverythingAtOnce(t *testing.T) {
 	eachPolicy(t, func(t *testing.T, conf string) {
-		for seed := range *everythingSeeds {
+		for seed := range uint64(testenv.Size(int(*everythingSeeds), 1)) {
 			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 				runEverything(t, conf+[]string{"", ",history:256,record_stacks:sampled"}[seed%2], seed)
 			})

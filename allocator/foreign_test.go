@@ -11,6 +11,7 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
+	"github.com/cualloc/cualloc/internal/testenv"
 )
 
 // The simulator reports any use of a dead handle, and any memory that is reused under queued work.
@@ -216,18 +217,19 @@ func TestDeadStreamsDoNotPileUp(t *testing.T) {
 	eachPolicy(t, func(t *testing.T, conf string) {
 		for _, reuse := range []bool{true, false} {
 			t.Run(fmt.Sprint("reused handles ", reuse), func(t *testing.T) {
-				const first, more = 1000, 9000
+				const first = 1000
+				more := testenv.Size(9000, 1000)
 				r := newRig(t, 80*gib, conf, sim.BookkeepingOnly())
 				pool := r.pool(allocator.Segments)
 				shortLived(r, pool, first, reuse)
 				peak, calls, bytes := r.dev.Peak(), r.dev.Count(), liveHeap()
 				shortLived(r, pool, more, reuse)
-				calls, bytes = (r.dev.Count()-calls)*first/more-calls, liveHeap()-bytes
+				calls, bytes = (r.dev.Count()-calls)*first/int64(more)-calls, liveHeap()-bytes
 				t.Logf("peak %d MiB, then %d; driver calls per 1000 streams %+d; Go heap %+d KiB", peak/mib, r.dev.Peak()/mib, calls, bytes>>10)
 				equal(t, "the peak is that of a few dozen streams", r.dev.Peak() <= 3*40*2*mib, true)
 				equal(t, "later streams cost more calls", calls > first/10, false)
 				// A Stream with its caches is some 2 KiB, and the simulator keeps less for a handle.
-				equal(t, "streams stay on the Go heap", bytes > 512*more, false)
+				equal(t, "streams stay on the Go heap", bytes > 512*int64(more), false)
 			})
 		}
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
+	"github.com/cualloc/cualloc/internal/testenv"
 )
 
 // grapher is a client that also uses pools and graphs. Its graphs write and verify
@@ -215,7 +216,7 @@ func TestPatternsSurvivePoolsAndGraphs(t *testing.T) {
 func TestPatternsSurviveCapturesOnManyGoroutines(t *testing.T) {
 	eachPolicy(t, func(t *testing.T, conf string) {
 		for i, tuning := range graphTunings {
-			equal(t, "graphs were launched", runGraphers(t, conf+tuning, gib, uint64(i), 40, 4, 120) > 0, true)
+			equal(t, "graphs were launched", runGraphers(t, conf+tuning, gib, uint64(i), 40, 4, testenv.Size(120, 30)) > 0, true)
 		}
 	})
 }

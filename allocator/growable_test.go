@@ -8,6 +8,7 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
+	"github.com/cualloc/cualloc/internal/testenv"
 )
 
 type growableMaker interface {
@@ -145,7 +146,7 @@ func TestFreedGrowablesLeaveNoAddressesBehind(t *testing.T) {
 // The simulator checks the order of all work, and each buffer's first bytes must survive.
 func TestGrowablesBesideOtherBuffers(t *testing.T) {
 	for _, conf := range []string{"", paged, paged + ",history:50", "debug:True", "no_caching:True"} {
-		for seed := range uint64(6) {
+		for seed := range uint64(testenv.Size(6, 1)) {
 			playGrowables(t, newRig(t, 96*mib, conf), rand.New(rand.NewPCG(seed, 1)))
 		}
 	}

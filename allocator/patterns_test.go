@@ -15,6 +15,7 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
+	"github.com/cualloc/cualloc/internal/testenv"
 )
 
 // errInjected is a driver failure that the tests caused.
@@ -221,7 +222,7 @@ func TestPatternsSurvive(t *testing.T) {
 func TestPatternsSurviveManyGoroutines(t *testing.T) {
 	eachPolicy(t, func(t *testing.T, conf string) {
 		for i, tuning := range tunings {
-			runClients(t, conf+tuning, 800*mib, uint64(i), 40, 8, 400)
+			runClients(t, conf+tuning, 800*mib, uint64(i), 40, 8, testenv.Size(400, 60))
 		}
 	})
 }

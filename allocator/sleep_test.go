@@ -11,6 +11,7 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
+	"github.com/cualloc/cualloc/internal/testenv"
 )
 
 // model is a pool of pages with filled buffers of several kinds, and idle memory between.
@@ -146,7 +147,7 @@ func TestWakeWaitsForRoomAndCallbacksMayPutPoolsToSleep(t *testing.T) {
 func TestFailureAtAnyCallOfResizeSleepOrWakeLosesNothing(t *testing.T) {
 	for _, fault := range []error{cudaext.ErrUnknown, cudaext.ErrOutOfMemory} {
 		for _, lasting := range []int{1, 1000} {
-			for at, reached := 1, true; reached; at++ {
+			for at, reached := 1, true; reached; at += testenv.Size(1, 7) {
 				r := newRig(t, 40*mib, paged)
 				m := r.model()
 				must(t, m.cache.RecordStream(legacy))

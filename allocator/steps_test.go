@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/cualloc/cualloc/allocator"
+	"github.com/cualloc/cualloc/internal/testenv"
 )
 
 // nextLine returns "file:line " for the line after the call, as a site begins.
@@ -27,7 +28,7 @@ func mentions(t tester, text string, parts ...string) {
 
 func TestLeakAmongDroppedBuffersIsNamedInTime(t *testing.T) {
 	eachPolicy(t, func(t *testing.T, conf string) {
-		for _, startsAt := range []int64{0, 100} {
+		for _, startsAt := range []int64{0, 100}[:testenv.Size(2, 1)] {
 			r, log := newLoggedRig(t, 3*droppedEachStep+mib, conf+",record_stacks:all")
 			loading := r.alloc(80*mib, legacy) // an earlier, higher level must not hide the leak
 			r.MarkStep()
@@ -85,8 +86,8 @@ func TestLoopsWithNoLeakRaiseNoAlarm(t *testing.T) {
 					carried = append(carried, r.alloc(mib+random.Int64N(40*mib), legacy))
 				}
 			}},
-			"dropped on a large card": {80 * gib, 500, rig.dropStep},
-			"dropped on a tight card": {droppedEachStep + 13*mib, 100, rig.dropStep},
+			"dropped on a large card": {80 * gib, testenv.Size(500, 100), rig.dropStep},
+			"dropped on a tight card": {droppedEachStep + 13*mib, testenv.Size(100, 20), rig.dropStep},
 		} {
 			r, log := newLoggedRig(t, c.capacity, conf+",record_stacks:all")
 			for range c.steps {

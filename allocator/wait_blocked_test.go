@@ -10,6 +10,7 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
+	"github.com/cualloc/cualloc/internal/testenv"
 )
 
 // inBubble runs a test on a clock that moves only when every goroutine is blocked.
@@ -118,7 +119,7 @@ func TestWaiterAcceptsSizesThatAllocFitsInOrder(t *testing.T) {
 	eachPolicy(t, func(t *testing.T, conf string) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(1, 1))
-			for range 1500 {
+			for range testenv.Size(1500, 150) {
 				capacity := 2 * mib * (1 + random.Int64N(40))
 				plain := newRig(t, capacity, conf, sim.BookkeepingOnly())
 				var sizes []int64
