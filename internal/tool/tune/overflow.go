@@ -45,7 +45,7 @@ func overflowOn(t *trace.Trace, conf string, capacity int64) (*Overflow, error) 
 			return nil, fmt.Errorf("replaying with %q: %w", conf, err)
 		}
 		if r.OOM != nil {
-			return nil, nil
+			r = nil
 		}
 		return r, nil
 	})
