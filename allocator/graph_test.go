@@ -10,6 +10,7 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
+	"github.com/cualloc/cualloc/internal/testenv"
 )
 
 // declare runs a capture as a program that has told the allocator of it, or not.
@@ -123,7 +124,7 @@ func eachPolicyAndPool(t *testing.T, test func(t *testing.T, conf string, policy
 
 func TestGraphReplaysUnderPressure(t *testing.T) {
 	eachPolicyAndPool(t, func(t *testing.T, conf string, policy allocator.Policy) {
-		for _, mode := range []string{"", ",debug:True", ",no_caching:True", ",garbage_collection_threshold:0.1"} {
+		for _, mode := range []string{"", ",debug:True", ",no_caching:True", ",garbage_collection_threshold:0.1"}[:testenv.Size(4, 1)] {
 			dev := sim.New(gib)
 			must(t, errors.Join(replayUnderPressure(t, dev, conf+mode, policy, declared), dev.Err()))
 			equal(t, "left on the device", dev.Resources(), sim.Resources{})

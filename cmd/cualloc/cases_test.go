@@ -178,6 +178,9 @@ func TestCasesLikeThem(t *testing.T) {
 			"streams swapped":     c.edit(t, same, func(s int64) int64 { return 1 - s }),
 			"collecting segments": c.with("garbage_collection_threshold:0.5"),
 		}
+		if testing.Short() {
+			variants = map[string]oomCase{"half the size": variants["half the size"]}
+		}
 		for name, v := range variants {
 			t.Run(c.name+" "+c.conf+" "+name, func(t *testing.T) {
 				// The threshold is a size too, and one that is scaled must be scaled with the rest.

@@ -43,10 +43,16 @@ func TestSelftestWithoutAGPU(t *testing.T) {
 	}
 	mockcuda.Load(t)
 	cualloc("", "selftest", "--device", "cuda:0").shows(t, exitFailed, `cualloc: device "cuda:0": .*no such CUDA device`)
+	if testing.Short() {
+		return // the rest is the whole self-test again
+	}
 	cualloc("", "selftest").shows(t, exitDone, `No GPU is tested: auto took the simulator, because .*no such CUDA device`, `device +sim:24GiB`)
 }
 
 func TestSelftestOnOldCards(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs the whole self-test twice more")
+	}
 	runs := []string{`kernels/agree-with-twins +ok`, `virtual/unmap-old-alias +ok`, `PASS.* 5 skipped in`}
 	for name, c := range map[string]struct {
 		capability, driver string

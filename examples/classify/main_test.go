@@ -86,8 +86,8 @@ func TestFashionMNIST(t *testing.T) {
 		testenv.Missing(t, "needs Debian's package dataset-fashion-mnist")
 	}
 	folder, epochs, want := fashionMNIST, 2, 85.0
-	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		// The race detector slows the arithmetic many times: learn a few images a little.
+	if build, _ := debug.ReadBuildInfo(); testing.Short() || slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		// The race detector slows the arithmetic many times. With it or -short, learn a few images a little.
 		set, err := loadSplit(fashionMNIST, "t10k")
 		must(t, err)
 		const n, size = 500, 28 * 28

@@ -54,7 +54,7 @@ func losses(t *testing.T, tr *trainer, steps int) []float32 {
 func TestBeatsABigramModel(t *testing.T) {
 	tr := start(t, sim.New(1<<30), "")
 	steps, want := 110, bigramLoss(tr.corpus)-0.05
-	if raced() {
+	if raced() || testing.Short() {
 		steps, want = 8, math.Log(float64(len(tr.corpus.alphabet))) // only better than guessing
 		tr.corpus.heldOut = tr.corpus.heldOut[:200]
 	}

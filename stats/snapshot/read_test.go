@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cualloc/cualloc/internal/testenv"
 	"github.com/cualloc/cualloc/stats/snapshot"
 )
 
@@ -93,7 +94,7 @@ func TestReadOurOwnWithALeadingStep(t *testing.T) {
 
 func TestReadRefusesEveryTruncation(t *testing.T) {
 	for name, data := range fixtures(t, "same-protocol*") {
-		for n := 1; n < len(data); n++ {
+		for n := 1; n < len(data); n += testenv.Size(1, 11) {
 			if _, err := snapshot.Read(bytes.NewReader(data[:n])); err == nil || !strings.Contains(err.Error(), "cut short") {
 				t.Fatalf("%d bytes of %s: %v", n, name, err)
 			}

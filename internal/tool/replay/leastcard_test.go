@@ -49,6 +49,7 @@ func TestPagesFitASmallerCardThanPyTorch(t *testing.T) {
 }
 
 func TestPagesOnServingShapes(t *testing.T) {
+	searched := !testing.Short() && !raceDetector // for the least cards
 	var cards leastCards
 	for _, pytorch := range recorded[peer.Mappings](t, "testdata/serving.jsonl") {
 		t.Run(pytorch.Trace, func(t *testing.T) {
@@ -62,12 +63,12 @@ func TestPagesOnServingShapes(t *testing.T) {
 			}
 			checkSettles(t, loose, pytorch)
 			// Nearly all the memory of results-copied-out is pending, not live.
-			if pytorch.Trace != "results-copied-out" && !raceDetector {
+			if pytorch.Trace != "results-copied-out" && searched {
 				cards.add(t, played, pytorch)
 			}
 		})
 	}
-	if pages, smallest, _ := cards.means(t); !raceDetector && (cards.traces != 8 || pages > 1.05 || smallest > 1.02) {
+	if pages, smallest, _ := cards.means(t); searched && (cards.traces != 8 || pages > 1.05 || smallest > 1.02) {
 		t.Error("want eight shapes, at most 1.05, and 1.02 with 2 MiB pages")
 	}
 }

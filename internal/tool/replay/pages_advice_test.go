@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/testenv"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
 	"github.com/cualloc/cualloc/internal/units"
 )
@@ -17,7 +18,7 @@ func TestSmallerPagesAreRecommendedWherePinsStrandLargeOnes(t *testing.T) {
 	}
 	followed := 0
 	for _, conf := range []string{peer.Expandable, peer.Expandable + ",page_size:64MiB"} {
-		for percent := int64(101); percent < 130; percent++ {
+		for percent := int64(101); percent < 130; percent += int64(testenv.Size(1, 4)) {
 			r := mustRun(t, played, Config{Capacity: played.PeakLive*percent/100 + 8*units.MiB, Confs: []string{conf}})
 			if r.OOM == nil || !strings.Contains(r.OOM.Fix, "page_size:2MiB") {
 				continue

@@ -43,6 +43,9 @@ func TestACrowdedMapLosesNothing(t *testing.T) {
 
 // Nothing here packs well: sizes, names and stacks are random, and there is a failure every 50 events.
 func TestThePageIsUnder10MB(t *testing.T) {
+	if testing.Short() {
+		t.Skip("fills a page to its limit")
+	}
 	random := rand.New(rand.NewPCG(3, 4))
 	noise := func() string {
 		var s strings.Builder

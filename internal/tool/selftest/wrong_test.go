@@ -198,6 +198,9 @@ var rowsOfOrder = strings.Fields(`alloc/free-with-work-queued copy/source-reusab
 
 func TestCorrectFastDevices(t *testing.T) {
 	for instant, want := range map[bool][]string{false: nil, true: rowsOfOrder} {
+		if instant && testing.Short() {
+			continue
+		}
 		report, out := only(t, newFast(instant), "")
 		if got := named(report, inconclusive); !report.OK || !slices.Equal(got, want) || report.Inconclusive != len(want) {
 			t.Errorf("with long kernels instant (%v), %q are inconclusive, want %q:\n%s", instant, got, want, out)

@@ -74,7 +74,7 @@ func TestCardsAreThoseOfThePlainSearch(t *testing.T) {
 		if len(r.Ranked) != Candidates() {
 			t.Errorf("%s: %d outcomes of %d", name, len(r.Ranked), Candidates())
 		}
-		for _, o := range r.Ranked {
+		for _, o := range r.Ranked[:min(len(r.Ranked), testenv.Size(Candidates(), 3))] {
 			want, err := replay.MinCapacity(workload, replay.Config{Capacity: replay.DefaultCapacity, Confs: []string{o.Conf}})
 			if err != nil || o.MinCapacity != want || want < r.Best.MinCapacity {
 				t.Errorf("%s with %q: got %d, want %d; the best has %d: %v", name, o.Conf, o.MinCapacity, want, r.Best.MinCapacity, err)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cualloc/cualloc/cudaext/sim"
 	"github.com/cualloc/cualloc/examples/internal/story"
+	"github.com/cualloc/cualloc/internal/testenv"
 )
 
 // Output is what a story printed.
@@ -19,15 +20,15 @@ type Output struct {
 	Full string
 }
 
-// Run tells the story on its own card and on a large device, and has check read each
-// output. The story must ignore the environment, succeed and leave the device clean.
+// Run tells the story on its own card and (unless -short) on a large device, and has check
+// read each output. The story must ignore the environment, succeed and leave the device clean.
 func Run(t *testing.T, s story.Story, check func(*testing.T, Output)) {
 	t.Setenv("CUALLOC_CONF", "memory_limit:2MiB")
 	t.Setenv("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
 	for _, card := range []struct {
 		name, full string
 		bytes      int64
-	}{{"small", "exhausted", s.CardBytes}, {"large", "limit", 80 << 30}} {
+	}{{"small", "exhausted", s.CardBytes}, {"large", "limit", 80 << 30}}[:testenv.Size(2, 1)] {
 		t.Run(card.name, func(t *testing.T) {
 			dev, out := story.Simulate(card.bytes), &strings.Builder{}
 			if err := s.Run(dev, out); err != nil {
