@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"log/slog"
 	"reflect"
-	"sync"
 	"sync/atomic"
 
 	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/core/debug"
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/core/idle"
 	"github.com/cualloc/cualloc/internal/core/pressure"
+	"github.com/cualloc/cualloc/internal/core/record"
 	"github.com/cualloc/cualloc/internal/core/waitq"
 	"github.com/cualloc/cualloc/internal/fault"
 	"github.com/cualloc/cualloc/internal/settings"
@@ -26,20 +28,16 @@ type Allocator struct {
 	logger *slog.Logger
 	queue  *waitq.Queue
 
-	callbacks pressure.Hooks[int64]
+	recorder  *record.Recorder
+	overflow  overflowRouter
+	guards    debug.Guards
+	idle      idle.Timer
 	observers pressure.Hooks[*OOMError]
-	hookRuns  pressure.Runs
-	collector pressure.Collector
-	// collecting is held from an allocation's collection until it has tried again, or the
-	// others that are short of memory could take what it freed every time.
-	collecting sync.Mutex
 
 	steps     steps.Tracker
 	peaks     history.Window
 	stopTrace atomic.Pointer[func() error] // of the latest trace
 	dumping   atomic.Bool                  // a snapshot is being saved for an error
-
-	hasOverflowed atomic.Bool // and said so
 }
 
 // New returns an allocator for dev. It reserves nothing until it is used.
@@ -56,19 +54,7 @@ func New(dev cudaext.Device, opts ...Option) (*Allocator, error) {
 	}
 	config = config.OnDevice(dev.Info().TotalBytes)
 	a := &Allocator{device: dev, logger: logger}
-	a.heap.Init(dev, config, heap.Owner{
-		Recover: a.recover,
-		Overrun: func(o heap.Overrun) error { return (*GuardError)(&o) },
-		// Handlers are the user's code, and this may be the goroutine of the runtime's cleanups.
-		Log: func(err error) { go logger.Error("cualloc: freeing a dropped buffer", "error", err) },
-		IdleFailed: func(err error) {
-			logger.Error("cualloc: releasing idle memory", "key", "release_after_idle", "error", err)
-		},
-	})
-	a.queue = waitq.New(&a.heap, waitq.Owner{
-		FreeLive: a.freeLive, Collect: a.collectFor, InsideHook: a.hookRuns.Inside, Recover: a.recover,
-		Fail: func(r *heap.Request) error { return a.outOfMemory(r, false) },
-	})
+	a.connect(config)
 	if err := a.start(config); err != nil {
 		return nil, fmt.Errorf("cualloc: the device is not usable: %w", err)
 	}
@@ -77,10 +63,27 @@ func New(dev cudaext.Device, opts ...Option) (*Allocator, error) {
 			return nil, errors.Join(err, a.heap.Close().Err)
 		}
 	}
+	a.idle.Update()
 	settings.Log(logger, warnings...)
 	a.warnIfOverflowIgnored(0)
 	a.warnIfUnwritable("")
 	return a, nil
+}
+
+// connect joins the rooms of the core.
+func (a *Allocator) connect(config *settings.Config) {
+	h := &a.heap
+	recorder, watched := record.New(h, a.device)
+	a.recorder, a.queue, a.overflow.Heap, a.overflow.a = recorder, waitq.New(h), h, a
+	a.guards = debug.Guards{Heap: h, Report: func(o debug.Overrun) error { return (*GuardError)(&o) }}
+	a.idle = idle.Timer{Heap: h, Log: func(err error) {
+		a.logger.Error("cualloc: releasing idle memory", "key", "release_after_idle", "error", err)
+	}}
+	h.Init(a.device, watched, config, heap.Owner{
+		Observer: recorder, Overflow: &a.overflow, Guards: a.guards, Fail: a.outOfMemory, Refuse: a.overQuota,
+		// Handlers are the user's code, and this may be the goroutine of the runtime's cleanups.
+		Log: func(err error) { go a.logger.Error("cualloc: freeing a dropped buffer", "error", err) },
+	})
 }
 
 func isNil(dev cudaext.Device) bool {
@@ -146,10 +149,11 @@ func (a *Allocator) Check() error { return a.heap.Check() }
 // the pools of graphs. Close may be called again, and never closes the device.
 func (a *Allocator) Close() (err error) {
 	a.queue.Close()
-	a.collector.Collect(&a.heap, pressure.Always) // a dropped collected buffer is no leak
+	a.heap.Collect(pressure.Always) // a dropped collected buffer is no leak
 	// Deferred, since the trace's writer may panic.
 	defer func() {
 		left := a.heap.Close()
+		a.idle.Update()
 		if left.Live.Buffers > 0 {
 			err = errors.Join(err, &LeakError{left.Live.Buffers, left.Live.Bytes, holdersFrom(left.Holders)})
 		}

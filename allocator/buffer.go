@@ -74,4 +74,4 @@ func (a *Allocator) Lookup(ptr cudaext.Ptr) (Buffer, error) {
 // FreePtr frees the buffer that [Allocator.Lookup] finds, for callers that hold
 // only a pointer. It rejects an address that starts no live buffer, but cannot
 // notice one that was freed and has been reused: it frees the new buffer.
-func (a *Allocator) FreePtr(ptr cudaext.Ptr) error { return a.heap.FreePtr(ptr) }
+func (a *Allocator) FreePtr(ptr cudaext.Ptr) error { return a.heap.FreePtr(ptr, nil, false) }

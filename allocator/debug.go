@@ -30,4 +30,4 @@ func (e *GuardError) Error() string {
 // CheckGuards waits for the device and returns a [*GuardError] for each live buffer
 // whose guard bytes were overwritten. Without the setting debug:True there are no
 // guards, and it fails with errors.ErrUnsupported.
-func (a *Allocator) CheckGuards() error { return a.heap.CheckGuards() }
+func (a *Allocator) CheckGuards() error { return a.guards.CheckAll() }

@@ -12,7 +12,7 @@ package allocator
 // at most, and then goes on without. A panic passes to the caller of the allocation, and
 // the allocator stays usable.
 func (a *Allocator) OnPressure(callback func(size int64)) (remove func()) {
-	return a.callbacks.Add(callback)
+	return a.heap.Pressure.Callbacks.Add(callback)
 }
 
 // OnOOM registers an observer of each out-of-memory error, before it is returned.

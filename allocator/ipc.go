@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/cualloc/cualloc/cudaext"
-	"github.com/cualloc/cualloc/internal/core/ticket"
+	"github.com/cualloc/cualloc/internal/format/ticket"
 )
 
 // ErrImport is what [Allocator.Import] returns for bytes that are damaged, or not meant for it.

@@ -5,8 +5,10 @@ import (
 
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/heap"
-	"github.com/cualloc/cualloc/internal/core/oom"
+	"github.com/cualloc/cualloc/internal/core/overflow"
 	"github.com/cualloc/cualloc/internal/core/pages"
+	"github.com/cualloc/cualloc/internal/core/survey"
+	"github.com/cualloc/cualloc/internal/oom"
 	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/stats"
 )
@@ -100,26 +102,28 @@ func newOOMError(d oom.Diagnosis, refusal error) *OOMError {
 	}
 }
 
-// outOfMemory explains a failed request, counts it and tells the observers. With
-// lastSearch it returns nil if the cache serves the request after all.
-func (a *Allocator) outOfMemory(r *heap.Request, lastSearch bool) error {
-	f, err := a.figures(r, lastSearch)
+// outOfMemory explains a failed request, counts it and tells the observers.
+// It returns nil if the cache serves the request after all.
+func (a *Allocator) outOfMemory(r *heap.Request) error {
+	f, err := a.figures(r)
 	if err != nil || r.Done() {
 		return err
 	}
 	e := newOOMError(oom.Diagnose(f), r.Refusal)
-	a.heap.RecordFailure(r, string(e.Cause), e.Free)
+	a.heap.CountFailure(r, string(e.Cause), e.Free)
+	a.recorder.Flush() // the program may well exit now
 	a.saveSnapshot(f.Config.SnapshotOnOOM)
-	a.observers.Call(&a.hookRuns, e)
+	a.observers.Call(&a.heap.Pressure.Runs, e)
 	return e
 }
 
 // figures returns all that a diagnosis of r needs, unless r is done after all.
-func (a *Allocator) figures(r *heap.Request, lastSearch bool) (oom.Figures, error) {
-	f, idle, err := a.heap.Survey(r, lastSearch)
+func (a *Allocator) figures(r *heap.Request) (oom.Figures, error) {
+	f, idle, err := survey.Failure(&a.heap, r)
 	if err != nil || r.Done() {
 		return f, err
 	}
+	f.Overflow.Bound = overflow.Bound(&a.heap)
 	if f.Outside > 0 {
 		f.Processes, f.NoProcesses = a.device.Processes()
 	}

@@ -63,6 +63,7 @@ func settingsFrom(list []settings.Setting) []Setting {
 func (a *Allocator) Configure(conf string) error {
 	before := a.heap.Settings()
 	warnings, err := a.heap.Configure(conf)
+	a.idle.Update()
 	settings.Log(a.logger, warnings...)
 	a.warnIfOverflowIgnored(before.HostOverflow)
 	a.warnIfUnwritable(before.SnapshotOnOOM)

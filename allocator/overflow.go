@@ -2,10 +2,11 @@ package allocator
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/cualloc/cualloc/internal/core/heap"
-	"github.com/cualloc/cualloc/internal/core/oom"
 	"github.com/cualloc/cualloc/internal/core/overflow"
+	"github.com/cualloc/cualloc/internal/oom"
 	"github.com/cualloc/cualloc/internal/settings"
 )
 
@@ -14,20 +15,29 @@ import (
 // other, but many times slower, and it stays there until it is freed.
 func (b Buffer) Overflowed() bool { return b.x.Overflowed() }
 
-// overflow is the last step of recovery. The first request that it serves is logged, with
-// the error that it would have had.
-func (a *Allocator) overflow(r *heap.Request) error {
-	if a.hasOverflowed.Load() || !a.heap.MayOverflow(r) {
-		return a.heap.Overflow(r, overflow.Factory)
+// overflowRouter logs the first request that overflows, with the error that it would have had.
+type overflowRouter struct {
+	overflow.Router
+	a      *Allocator
+	logged atomic.Bool
+}
+
+func (o *overflowRouter) Serve(r *heap.Request) error {
+	a := o.a
+	if o.logged.Load() || !o.MayServe(r) {
+		return o.Router.Serve(r)
 	}
-	f, err := a.figures(r, true)
+	f, err := a.figures(r)
 	if err != nil || r.Done() {
 		return err
 	}
 	f.Overflow = oom.Overflow{} // as if the setting did not exist
 	d := oom.Diagnose(f)
-	if err := a.heap.Overflow(r, overflow.Factory); err != nil || !r.Buffer().Overflowed() || a.hasOverflowed.Swap(true) {
+	if err := o.Router.Serve(r); err != nil || !r.Buffer().Overflowed() {
 		return err
+	}
+	if before := o.logged.Swap(true); before {
+		return nil
 	}
 	logged := false
 	defer func() {

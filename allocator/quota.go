@@ -1,12 +1,10 @@
 package allocator
 
 import (
-	"errors"
-
 	"github.com/cualloc/cualloc/internal/core/heap"
-	"github.com/cualloc/cualloc/internal/core/oom"
-	"github.com/cualloc/cualloc/internal/core/pressure"
+	"github.com/cualloc/cualloc/internal/core/survey"
 	"github.com/cualloc/cualloc/internal/fault"
+	"github.com/cualloc/cualloc/internal/oom"
 )
 
 // NoLimit lifts the quota of a scope.
@@ -21,32 +19,14 @@ const NoLimit int64 = heap.NoLimit
 // scopes. A limit below the present use frees nothing.
 func (s *Scope) SetLimit(bytes int64) error { return s.scope.SetLimit(bytes) }
 
-// overQuota returns the refusal of a quota that err is, or nil.
-func overQuota(err error) *heap.QuotaError {
-	if err == nil {
-		return nil
-	}
-	var over *heap.QuotaError
-	errors.As(err, &over)
-	return over
-}
-
-// collectFor runs the Go collector if that could make room in the quota, and reports whether it ran.
-func (a *Allocator) collectFor(over *heap.QuotaError) bool {
-	return over.Rounded <= over.LimitBytes && over.HoldsCollected() && a.collector.Collect(&a.heap, pressure.Rationed)
-}
-
-// explainQuota turns the refusal of a quota into an [*OOMError], and keeps any other result.
-func (a *Allocator) explainQuota(err error) error {
-	over := overQuota(err)
-	if over == nil {
-		return err
-	}
-	f := a.heap.SurveyQuota(over)
+// overQuota explains the refusal of a quota, counts it and tells the observers.
+func (a *Allocator) overQuota(over *heap.QuotaError) error {
+	f := survey.Refusal(&a.heap, over)
+	a.heap.CountFailure(nil, string(oom.Limit), f.Free)
 	if fault.IsSticky(f.NoFree) {
 		return heap.Failed("cualloc: asking for free memory", f.NoFree)
 	}
 	e := newOOMError(oom.Diagnose(f), nil)
-	a.observers.Call(&a.hookRuns, e)
+	a.observers.Call(&a.heap.Pressure.Runs, e)
 	return e
 }

@@ -3,19 +3,15 @@ package allocator
 import (
 	"time"
 
+	"github.com/cualloc/cualloc/internal/core/overflow"
 	"github.com/cualloc/cualloc/stats"
 )
 
 // Stats returns one consistent view of the counters. It walks no blocks.
 func (a *Allocator) Stats() stats.Stats {
 	s := a.heap.Stats()
-	a.addOwnCounters(&s)
+	a.queue.AddTo(&s)
 	return s
-}
-
-func (a *Allocator) addOwnCounters(s *stats.Stats) {
-	s.Collections = a.collector.Runs()
-	a.queue.AddTo(s)
 }
 
 // Allocated returns the bytes in live buffers, after rounding.
@@ -36,7 +32,7 @@ func (a *Allocator) ResetPeaks() { a.heap.ResetPeaks() }
 // Reading returns what a monitor shows; package stats/prometheus exports it. It walks
 // no blocks, and asks the driver only for free memory.
 func (a *Allocator) Reading() (r stats.Reading) {
-	free, err := a.heap.FreeMemory()
+	free, err := a.heap.Device().FreeMemory()
 	if err != nil {
 		free = -1
 	}
@@ -44,10 +40,10 @@ func (a *Allocator) Reading() (r stats.Reading) {
 		r = a.heap.Reading()
 		return r.RecentPeaks
 	})
-	a.addOwnCounters(&r.Stats)
+	a.queue.AddTo(&r.Stats)
 	info := a.device.Info()
 	r.DeviceName, r.DeviceUUID, r.DeviceOrdinal, r.TotalBytes = info.Name, info.UUID, info.Ordinal, info.TotalBytes
-	r.FreeBytes, r.RecentPeaks = free, peaks
+	r.FreeBytes, r.RecentPeaks, r.OverflowLimitBytes = free, peaks, overflow.Bound(&a.heap)
 	return r
 }
 

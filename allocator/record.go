@@ -19,7 +19,7 @@ import (
 // Snapshot returns every segment and block, and the latest events if the setting
 // history is on. Its WriteFile gives a file for cualloc inspect, cualloc report and
 // PyTorch's viewer. Other calls wait while the blocks are copied.
-func (a *Allocator) Snapshot() *snapshot.Snapshot { return a.heap.Snapshot() }
+func (a *Allocator) Snapshot() *snapshot.Snapshot { return a.recorder.Snapshot() }
 
 // RecordTrace writes every call from now on to w, as a trace for cualloc replay and
 // cualloc tune. The streams, pools and buffers that already exist come first.
@@ -37,7 +37,7 @@ func (a *Allocator) RecordTrace(w io.Writer) (stop func() error, err error) {
 }
 
 func (a *Allocator) startTrace(w io.Writer, background bool, finish func() error) (func() error, error) {
-	end, err := a.heap.StartTrace(w, background)
+	end, err := a.recorder.StartTrace(w, background)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func (a *Allocator) traceToFile(path string) error {
 	if _, err = a.startTrace(w, true, file.Close); err != nil {
 		return errors.Join(err, file.Close())
 	}
-	a.heap.FlushTrace() // so that even the shortest run leaves a trace that opens
+	a.recorder.Flush() // so that even the shortest run leaves a trace that opens
 	return nil
 }
 

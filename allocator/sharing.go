@@ -17,7 +17,7 @@ func (a *Allocator) TryAlloc(size int64, stream Stream) (buf Buffer, ok bool, er
 
 func (a *Allocator) try(size int64, stream Stream, scope *heap.Scope) (Buffer, bool, error) {
 	x, err := a.heap.Try(a.heap.Spec(size, stream.s, scope))
-	if _, over := errors.AsType[*heap.QuotaError](err); over || errors.Is(err, heap.ErrNoRoom) {
+	if heap.Refusal(err) != nil || errors.Is(err, heap.ErrNoRoom) {
 		return Buffer{}, false, nil
 	}
 	if err == nil {
@@ -76,7 +76,7 @@ func (a *Allocator) RetryForeign(isOOM func(error) bool, call func() error) erro
 	}
 	err := call()
 	for round := 0; round < 2 && err != nil && !fault.IsSticky(err) && isOOM(err); round++ {
-		if round > 0 && !a.freeLive(0) {
+		if round > 0 && !a.heap.FreeLive(0) {
 			break
 		}
 		if failure := a.EmptyCache(); fault.IsSticky(failure) {

@@ -46,20 +46,21 @@ func growthFrom(g *steps.Growth) *Growth {
 // of growth it reports that, and logs one warning. If there are collected buffers it
 // runs the Go collector: every 16 steps, or at each while memory grows.
 func (a *Allocator) MarkStep() StepReport {
-	collected, _ := a.heap.Collected()
-	exact := collected == 0 || a.steps.CollectionDue()
-	if exact {
-		a.collector.Collect(&a.heap, pressure.Always)
+	collected := a.heap.HasCollected()
+	exact := !collected || a.steps.CollectionDue()
+	if exact && collected {
+		a.heap.Collect(pressure.Always)
 	}
 	r := a.steps.Mark(exact, a.heap.EndStep)
+	a.overflow.EndStep()
 	if r.Growth != nil {
-		if o, err := a.heap.Outlook(); err == nil {
+		if o, err := a.heap.Headroom(); err == nil {
 			r.Growth.StepsLeft = max(0, o.Available-r.Typical) / r.Growth.BytesPerStep
 		}
 	}
 	if r.NewGrowth {
 		a.logger.Warn("cualloc: " + strings.ReplaceAll(r.Growth.String(), "\n  ", " "))
 	}
-	a.heap.FlushTraceIfDue()
+	a.heap.FlushIfDue()
 	return StepReport{r.Step, r.Allocated, r.Used, r.Typical, r.Outlier, growthFrom(r.Growth)}
 }

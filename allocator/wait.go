@@ -29,8 +29,11 @@ func (a *Allocator) wait(ctx context.Context, stream Stream, scope *heap.Scope, 
 	}
 	// One stack stands for all the sizes, so it is never left out by sampling.
 	handles, err := a.queue.Alloc(ctx, a.heap.Spec(math.MaxInt64, stream.s, scope), sizes)
+	if over := heap.Refusal(err); over != nil {
+		return nil, a.overQuota(over)
+	}
 	if err != nil {
-		return nil, a.explainQuota(err)
+		return nil, err
 	}
 	buffers := make([]Buffer, len(handles))
 	for i, x := range handles {

@@ -1,13 +1,10 @@
 package heap
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
-	"github.com/cualloc/cualloc/internal/core/meter"
-	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/stats"
 )
 
@@ -15,42 +12,75 @@ import (
 // memory with no other arena's, and a policy. Limits and counters cover all arenas together.
 type Arena struct {
 	unusual bool // it is closed, a graph's or not awake
-	sleep   sleepState
-	// A pool's own counters.
-	allocations, allocatedBytes, activeBytes meter.Gauge
-	smallActive, splitBytes                  int64
+	ledger.Account
 
-	id            int64 // 0 is the allocator's own
-	name          string
-	traced        traced
-	policy        Policy
-	traits        Traits
-	reservedBytes gauge // the memory under its blocks
-	unowned       [2]*Cache
-	caches        map[*Cache]struct{}  // those with segments
-	streams       map[*Stream]struct{} // those that have caches in a pool
-	waiters       waiterSet
-	closed        bool
-	saved         map[*Block]*saved // while it sleeps
-	shrunk        bool              // buffers were freed while it slept
-	version       uint64            // rises whenever what a Wake needs may have changed
-	discarded     bool              // its last sleep saved nothing
+	ID      int64 // 0 is the allocator's own
+	Name    string
+	Policy  Policy
+	Traits  Traits
+	Closed  bool
+	unowned [2]*Cache
+	streams map[*Stream]struct{} // those that have caches in a pool
+	waiters waiterSet
+	sleep
 
-	// graph says that a captured graph uses the arena's memory, so that even its free
+	// Graph says that a captured graph uses the arena's memory, so that even its free
 	// blocks must stay where they are. It changes under both growth and mu.
-	graph    bool
-	retained []*Block // freed, but used by the graph
+	Graph    bool
+	Retained []*Block // freed, but used by the graph
 	// beforeCapture is the serial of the last allocation before its latest capture.
 	beforeCapture uint64
 }
 
+// Cache is the memory of one kind that one stream reuses in one arena.
+type Cache struct {
+	ledger.Cache
+	Arena    *Arena
+	Stream   *Stream
+	Policy   Policy    // the arena's, but for a growable buffer
+	Growable *Growable // whose own cache this is, or nil
+
+	// PolicyData is for the policy's own record of the cache.
+	PolicyData any
+}
+
+// CacheOf returns the cache of a block in any state. It needs mu.
+func CacheOf(b *Block) *Cache {
+	if b.Data.State == ledger.Unused || b.Data.State == ledger.Vacant {
+		return ledger.CacheOf(b).Owner.(*Cache)
+	}
+	return b.Data.Cache.Owner.(*Cache)
+}
+
+// Unowned returns the cache of the same arena and kind in which retired streams have left their memory.
+func (c *Cache) Unowned() *Cache { return c.Arena.unowned[c.Kind] }
+
 // newArena needs mu.
 func (h *Heap) newArena(p Policy) *Arena {
-	a := &Arena{id: h.lastArena, policy: p, traits: p.Traits(), caches: map[*Cache]struct{}{}, streams: map[*Stream]struct{}{}}
+	a := &Arena{ID: h.lastArena, Policy: p, Traits: p.Traits(), streams: map[*Stream]struct{}{}}
+	a.Account = h.ledger.NewAccount(a.ID != 0, a.Traits.OnHost)
 	a.unowned = h.newCaches(a, h.unowned)
 	h.arenas[a] = struct{}{}
 	h.lastArena++
 	return a
+}
+
+func (h *Heap) newCaches(a *Arena, s *Stream) [2]*Cache {
+	return [2]*Cache{h.newCache(a, s, ledger.Small, a.Policy), h.newCache(a, s, ledger.Large, a.Policy)}
+}
+
+func (h *Heap) newCache(a *Arena, s *Stream, kind ledger.Kind, p Policy) *Cache {
+	t := p.Traits()
+	c := &Cache{Cache: h.ledger.NewCache(&a.Account, kind, t.LeastRest[kind], !t.Moves && !t.OnHost), Arena: a, Stream: s, Policy: p}
+	c.Owner = c
+	return c
+}
+
+func (h *Heap) arenaOf(scope *Scope) *Arena {
+	if scope == nil {
+		return h.main
+	}
+	return scope.Arena
 }
 
 // cachesOf returns the caches of a stream in an arena, which it adds if need be. It
@@ -91,11 +121,9 @@ func (h *Heap) NewPool(label string, f *Factory) (*Scope, error) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	s := &Scope{heap: h, arena: h.newArena(policy), label: h.holders.Label(nil, label)}
-	s.holder, s.arena.name = h.holders.Holder(s.label, nil), s.label.Name
-	if h.trace != nil {
-		h.trace.pool(s.arena)
-	}
+	s := &Scope{heap: h, Arena: h.newArena(policy), Label: h.holders.Label(nil, label)}
+	s.holder, s.Arena.Name = h.holders.Holder(s.Label, nil), s.Label.Name
+	h.emit(Event{Op: PoolOpened, Arena: s.Arena})
 	return s, nil
 }
 
@@ -103,71 +131,62 @@ func (h *Heap) NewPool(label string, f *Factory) (*Scope, error) {
 func (s *Scope) PoolStats() stats.Pool {
 	s.heap.mu.Lock()
 	defer s.heap.mu.Unlock()
-	a := s.arena
-	p := stats.Pool{
-		Allocations: a.allocations.Stat(), AllocatedBytes: a.allocatedBytes.Stat(),
-		ActiveBytes: a.activeBytes.Stat(), ReservedBytes: a.reservedBytes.byKind().All,
-	}
-	if a.sleep == asleep {
-		p.SleepingBytes = p.AllocatedBytes.Current
-		for _, stat := range []*stats.Stat{&p.Allocations, &p.AllocatedBytes, &p.ActiveBytes, &p.ReservedBytes} {
-			stat.Current, stat.Removed = 0, stat.Added
-		}
-	}
-	return p
+	return s.Arena.Stats()
 }
 
 // ClosePool refuses further requests to the scope's pool, ends its graphs' hold and
 // releases its idle memory.
 func (s *Scope) ClosePool() error {
-	return errors.Join(s.heap.closeArena(s.arena), s.heap.finishClosing())
+	return errors.Join(s.heap.closeArena(s.Arena), s.heap.finishClosing())
 }
 
 func (h *Heap) closeArena(a *Arena) error {
 	h.waits.Lock()
 	defer h.waits.Unlock()
 	h.mu.Lock()
-	capturing, closed, graph := h.capturing(), a.closed, a.graph
+	capturing, closed, graph := h.capturing(), a.Closed, a.Graph
 	h.mu.Unlock()
 	switch {
 	case capturing && closed:
 		return nil
 	case capturing:
-		return errorf(ErrCapture, "closing pool %q would wait for the device", a.name)
+		return errorf(ErrCapture, "closing pool %q would wait for the device", a.Name)
 	case graph:
 		// Nothing tells us on which stream the graph was launched.
 		if err := h.device.Synchronize(); err != nil {
-			return fmt.Errorf("cualloc: waiting for the graphs of pool %q: %w", a.name, err)
+			return fmt.Errorf("cualloc: waiting for the graphs of pool %q: %w", a.Name, err)
 		}
 	}
 
 	h.growth.Lock()
 	h.mu.Lock()
-	h.trace.onPool(line.Close, a)
-	h.recordPoolReleased(a)
-	a.closed, a.unusual, a.graph = true, true, false
+	h.emit(Event{Op: PoolClosing, Arena: a})
+	a.Closed, a.unusual, a.Graph = true, true, false
 	delete(h.graphs, a)
-	for _, b := range a.retained {
-		h.stopWaiting(b)
+	for _, b := range a.Retained {
+		h.settle(b)
 	}
-	a.retained = nil
+	a.Retained = nil
 	for s := range a.streams {
 		s.leave(a) // its segments keep their caches for as long as they last
 	}
-	policies, growables := h.policies, len(a.segments(func(c *Cache) bool { return c.growable != nil })) > 0
+	policies, used := h.policies, map[Policy]bool{a.Policy: true}
+	for c := range a.Caches() {
+		used[c.Owner.(*Cache).Policy] = true
+	}
 	h.dropIfEmpty(a)
-	a.shrunk = a.sleep != awake
+	a.shrunk = !a.Awake()
 	a.needsChanged()
 	h.changed()
 	h.mu.Unlock()
 	h.growth.Unlock()
 
 	if h.uncached { // the graph may have held buffers from outside the pool
-		return wrap(h.releaseAll())
+		return wrap(h.release(nothing, true))
 	}
 	for _, p := range policies {
-		if p.Policy == a.policy || growables && p.Traits().Moves {
-			if err := p.Release([]*Arena{a}); err != nil {
+		if used[p.Policy] {
+			if err := p.Release([]*Arena{a}, All); err != nil {
 				return wrap(err)
 			}
 		}
@@ -177,43 +196,13 @@ func (h *Heap) closeArena(a *Arena) error {
 
 // dropIfEmpty needs mu.
 func (h *Heap) dropIfEmpty(a *Arena) {
-	if a.closed && len(a.caches) == 0 {
+	if a.Closed && a.Empty() {
 		delete(h.arenas, a)
 	}
 }
 
-// segments returns the first block of each segment of the chosen caches, by address. It needs mu.
-func (a *Arena) segments(chosen func(*Cache) bool) (firsts []*Block) {
-	for c := range a.caches {
-		if chosen(c) {
-			for s := range c.segments {
-				firsts = append(firsts, s.First())
-			}
-		}
-	}
-	slices.SortFunc(firsts, byAddress)
-	return firsts
-}
-
-func byAddress(a, b *Block) int { return cmp.Compare(a.Addr(), b.Addr()) }
-
 func (a *Arena) errGraph() error {
-	return errorf(ErrCapture, "a graph uses the free memory of pool %q, which now serves only captures", a.name)
+	return errorf(ErrCapture, "a graph uses the free memory of pool %q, which now serves only captures", a.Name)
 }
 
-func (a *Arena) errClosed() error { return errorf(ErrClosed, "pool %q", a.name) }
-
-// changeActive follows a change of a pool's active bytes.
-func (a *Arena) changeActive(kind Kind, n int64) {
-	if n > 0 {
-		a.activeBytes.Add(n)
-	} else {
-		a.activeBytes.Sub(-n)
-	}
-	if kind == Small {
-		a.smallActive += n
-	}
-}
-
-// Traits returns those of the arena's policy.
-func (a *Arena) Traits() Traits { return a.traits }
+func (a *Arena) errClosed() error { return errorf(ErrClosed, "pool %q", a.Name) }

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 )
 
 // While a capture is open, most calls that wait, query or free would break it, whichever
@@ -34,7 +34,7 @@ func (s *Scope) BeginCapture(streams []*Stream) (end func() error, err error) {
 	h.waits.Lock()
 	defer h.waits.Unlock()
 	h.mu.Lock()
-	err = h.checkCapture(s.arena, streams)
+	err = h.checkCapture(s.Arena, streams)
 	h.mu.Unlock()
 	if err == nil {
 		err = wrap(h.makeRoomForCapture())
@@ -57,20 +57,20 @@ func (s *Scope) BeginCapture(streams []*Stream) (end func() error, err error) {
 	defer h.growth.Unlock()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if err := h.checkCapture(s.arena, streams); err != nil {
+	if err := h.checkCapture(s.Arena, streams); err != nil {
 		return nil, err
 	}
 	if err := h.poll(); err != nil { // the last chance to reuse what is pending
 		return nil, err
 	}
-	a := s.arena
-	h.trace.capture(a, streams)
+	a := s.Arena
 	h.openCaptures = append(h.openCaptures, streams)
-	a.graph, a.unusual, a.beforeCapture, h.graphs[a] = true, true, h.serial, struct{}{}
+	a.Graph, a.unusual, a.beforeCapture, h.graphs[a] = true, true, h.ledger.Serial(), struct{}{}
 	for _, stream := range streams {
 		h.captures[&stream.queue], stream.queue.Deferred = a, true
 		stream.waiters.wake()
 	}
+	h.emit(Event{Op: CaptureBegan})
 	// The legacy stream is ordered with any blocking stream, also one that is captured.
 	h.fences.Paused, h.legacy.queue.Deferred, h.graphCalls = true, true, graphCalls
 	a.waiters.wake()
@@ -95,13 +95,13 @@ func (h *Heap) unsettled() func() error {
 // checkCapture needs mu.
 func (h *Heap) checkCapture(a *Arena, streams []*Stream) error {
 	switch {
-	case a.closed:
+	case a.Closed:
 		return a.errClosed()
-	case a.sleep != awake:
+	case !a.Awake():
 		return a.errAsleep()
 	}
 	for _, s := range streams {
-		if _, err := h.validate(&Spec{stream: s}); err != nil {
+		if _, err := (newBuffer{}).validate(h, Spec{Stream: s}); err != nil {
 			return err
 		}
 		if s == h.legacy || s.PerThread() || h.captures[&s.queue] != nil {
@@ -114,36 +114,33 @@ func (h *Heap) checkCapture(a *Arena, streams []*Stream) error {
 // makeRoomForCapture empties the cache if a quarter of the device is taken, and that adds
 // an eighth to what the capture, and all other streams meanwhile, can reserve. It needs waits.
 func (h *Heap) makeRoomForCapture() error {
-	o, err := h.Outlook()
-	if err != nil || o.Capturing || o.Room > min(o.Ceiling, h.total)/4*3 || o.Releasable < max(o.Room/8, Granule) {
+	o, err := h.Headroom()
+	if err != nil || o.Capturing || o.Room > min(o.Ceiling, h.info.TotalBytes)/4*3 || o.Releasable < max(o.Room/8, ledger.Granule) {
 		return err
 	}
-	return h.releaseAll()
+	return h.release(nothing, true)
 }
 
 // endCapture ends the capture even with an error from the driver.
 func (h *Heap) endCapture(streams []*Stream) (err error) {
 	h.growth.Lock()
 	h.mu.Lock()
-	h.trace.change(line.Line{Op: line.EndCapture, Stream: uint64(streams[0].ID())})
+	h.emit(Event{Op: CaptureEnded, Stream: streams[0]})
 	h.openCaptures = slices.DeleteFunc(h.openCaptures, func(open []*Stream) bool { return open[0] == streams[0] })
 	for _, s := range streams {
 		delete(h.captures, &s.queue)
 		err = errors.Join(err, h.fences.Resume(&s.queue))
 	}
+	keep := int64(ledger.Unset)
 	if !h.capturing() {
-		h.fences.Paused = false
+		h.fences.Paused, keep, h.putOff = false, h.putOff, ledger.Unset
 		err = errors.Join(err, h.fences.Resume(&h.legacy.queue))
 	}
-	release := h.releaseDue && !h.capturing()
 	h.refresh()
 	h.changed()
 	h.mu.Unlock()
 	h.growth.Unlock()
-	if err = wrap(err); release {
-		err = errors.Join(err, h.releaseIdle())
-	}
-	return errors.Join(err, h.trimIfPutOff())
+	return errors.Join(wrap(err), h.releaseTo(keep))
 }
 
 // retain keeps a block that is freed during a capture, and that the graph may use, for
@@ -153,28 +150,30 @@ func (h *Heap) retain(b *Block) (graphs int) {
 		return 0
 	}
 	// The graph may reuse only what it writes anew at each launch: its own allocations.
-	home := b.Data.cache.arena
-	earlier := b.Data.serial&^freedBit <= home.beforeCapture
+	home := CacheOf(b).Arena
+	earlier := b.Data.Serial&^ledger.FreedBit <= home.beforeCapture
 	hold := func(q *queue) {
 		if a := h.captures[q]; a != nil && (a != home || earlier) {
-			a.retained = append(a.retained, b)
+			a.Retained = append(a.Retained, b)
 			graphs++
 		}
 	}
-	hold(&b.Data.cache.stream.queue)
-	b.Data.uses.Each(hold)
+	hold(&CacheOf(b).Stream.queue)
+	b.Data.Uses.Each(hold)
 	return graphs
 }
 
-// graphBytes returns the free bytes of each kind that graphs keep from being idle. It
-// needs mu.
-func (h *Heap) graphBytes() (bytes [2]int64) {
+// graphBytes returns the free bytes of each kind that graphs keep from being idle, and the part
+// of them in split segments. It needs mu.
+func (h *Heap) graphBytes() (bytes [2]int64, split int64) {
 	for a := range h.graphs {
-		if a.sleep == asleep {
-			continue
+		if !a.Asleep() {
+			free, inSplit := a.Inactive()
+			bytes, split = [2]int64{bytes[0] + free[0], bytes[1] + free[1]}, split+inSplit
 		}
-		bytes[Small] += a.reservedBytes.current[Small] - a.smallActive
-		bytes[Large] += a.reservedBytes.current[Large] - (a.activeBytes.Current() - a.smallActive)
 	}
-	return bytes
+	return bytes, split
 }
+
+// CapturedInto returns the pool of the stream's open capture, or nil. It needs mu.
+func (s *Stream) CapturedInto() *Arena { return s.heap.captures[&s.queue] }

@@ -1,6 +1,11 @@
 package heap
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/cualloc/cualloc/internal/core/ledger"
+	"github.com/cualloc/cualloc/internal/core/pressure"
+)
 
 // MarkCollected hands the buffer to the Go collector. reachable reports whether the
 // program can still use it.
@@ -9,10 +14,10 @@ func (x Handle) MarkCollected(reachable func() bool) error {
 		if err := x.checkFreeable(); err != nil {
 			return err
 		}
-		if b.Data.flags&collected != 0 {
+		if b.Data.Flags&ledger.Collected != 0 {
 			return errorf(ErrForeign, "%v are the collector's already", x)
 		}
-		b.Data.flags |= collected
+		b.Data.Flags |= ledger.Collected
 		h.collected[b] = reachable
 		return nil
 	})
@@ -21,12 +26,12 @@ func (x Handle) MarkCollected(reachable func() bool) error {
 // FreeDropped frees a collected buffer that has become unreachable, unless its scope or
 // another caller came first.
 func (x Handle) FreeDropped() {
-	h := x.block.Data.heap
+	h := heapOf(x.block)
 	h.mu.Lock()
 	first := x.live() && h.collected[x.block] != nil
 	if first {
 		h.collected[x.block] = nil
-		h.counters.droppedBytes += x.block.Size()
+		h.ledger.Count(ledger.DroppedBytes, x.block.Size())
 	}
 	h.mu.Unlock()
 	// Even a second caller goes on, since it must not return before the memory is free.
@@ -39,7 +44,7 @@ func (x Handle) FreeDropped() {
 func (h *Heap) Collected() (live, freed int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return int64(len(h.collected)), h.counters.collectedFrees
+	return int64(len(h.collected)), h.ledger.Total(ledger.CollectedFrees)
 }
 
 // FreeUnreachable frees the collected buffers that the program has dropped.
@@ -55,4 +60,27 @@ func (h *Heap) FreeUnreachable() {
 	for _, x := range dropped {
 		x.FreeDropped()
 	}
+}
+
+// HasCollected reports whether the Go collector has any buffer.
+func (h *Heap) HasCollected() bool {
+	live, _ := h.Collected()
+	return live > 0
+}
+
+// Collect runs the Go collector if it has any buffer, and reports whether it ran.
+func (h *Heap) Collect(u pressure.Urgency) bool { return h.Pressure.Collector.Collect(h, u) }
+
+// CollectFor is Collect if that could make room in a quota.
+func (h *Heap) CollectFor(over *QuotaError) bool {
+	var useful bool
+	h.Read(func(View) {
+		if len(h.collected) > 0 && over.Rounded <= over.LimitBytes {
+			over.Scope.Blocks(func(b *Block) bool {
+				useful = b.Data.Flags&ledger.Collected != 0
+				return !useful
+			})
+		}
+	})
+	return useful && h.Collect(pressure.Rationed)
 }

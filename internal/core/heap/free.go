@@ -3,29 +3,81 @@ package heap
 import (
 	"errors"
 
-	"github.com/cualloc/cualloc/stats/snapshot"
+	"github.com/cualloc/cualloc/blocks"
+	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 )
 
 // Free ends the life of a buffer. It does so even with an error from the driver.
-func (x Handle) Free() error {
+func (x Handle) Free() (err error) {
 	b := x.block
 	if b == nil {
 		return nil
 	}
-	h := b.Data.heap
+	h := heapOf(b)
 	h.mu.Lock()
-	if b.Data.serial != x.serial || h.slowFree {
+	switch {
+	case b.Data.Serial != x.serial || h.slowFree:
 		h.mu.Unlock()
 		return h.freeSlowly(x)
+	case b.Data.Flags == 0 && x.serial > h.wakeUpTo && !h.recording && !h.fences.Paused:
+		h.ledger.Free(b, 0) // all that free would do, without its call
+	default:
+		err = h.free(b)
 	}
-	err := h.free(b)
 	h.mu.Unlock()
 	return err
 }
 
+// free needs mu. An error is a failed event recording: the block then stays pending for longer.
+func (h *Heap) free(b *Block) (err error) {
+	h.assertMuHeld()
+	e := &b.Data
+	if e.Serial <= h.wakeUpTo {
+		h.waiter.freed(e.Serial)
+	}
+	h.emitIfRecording(Freed, b)
+	if e.Flags&ledger.Noted != 0 {
+		e.Note.Holder.Remove(b.Size(), e.Note.Unsampled)
+		leaveScope(b)
+	}
+	if e.Flags&ledger.Collected != 0 {
+		delete(h.collected, b)
+		h.ledger.Count(ledger.CollectedFrees, 1)
+	}
+	awaited := 0
+	if e.Flags&ledger.Recorded != 0 || h.fences.Paused { // other streams or a graph may still use it
+		graphs := h.retain(b)
+		awaited, err = h.fences.Enqueue(&e.Uses, b)
+		awaited, err = awaited+graphs, Failed("cualloc: the buffer is freed, but recording an event for it failed", err)
+	}
+	if h.sleepers > 0 {
+		h.freeWhileAsleep(b, awaited > 0)
+	}
+	if awaited == 0 {
+		h.emitIfRecording(Cached, b)
+	}
+	h.ledger.Free(b, awaited)
+	return err
+}
+
+// settle notes that one thing less holds a pending block. It needs mu.
+func (h *Heap) settle(b *Block) {
+	if b.Data.Awaited == 1 {
+		if serial := b.Data.Serial &^ ledger.FreedBit; serial <= h.wakeUpTo {
+			h.waiter.freed(serial)
+		}
+		if h.sleepers > 0 {
+			h.dropSaved(CacheOf(b).Arena, b)
+		}
+		h.emitIfRecording(Cached, b)
+	}
+	h.ledger.Settle(b)
+}
+
 // freeSlowly is Free for a bad handle, in debug mode, without caching or after Close.
 func (h *Heap) freeSlowly(x Handle) error {
-	freed, err := h.freeIfLive(x)
+	freed, err := h.freeGuarded(x)
 	if freed {
 		err = errors.Join(err, h.afterFrees())
 	}
@@ -33,13 +85,6 @@ func (h *Heap) freeSlowly(x Handle) error {
 }
 
 func (h *Heap) freeIfLive(x Handle) (freed bool, err error) {
-	if h.debug {
-		return h.freeGuarded(x)
-	}
-	return h.freeUnguarded(x)
-}
-
-func (h *Heap) freeUnguarded(x Handle) (freed bool, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if err := x.checkFreeable(); err != nil {
@@ -51,7 +96,7 @@ func (h *Heap) freeUnguarded(x Handle) (freed bool, err error) {
 // afterFrees releases what would otherwise stay cached for good.
 func (h *Heap) afterFrees() (err error) {
 	if h.uncached {
-		err = h.releaseIdle()
+		err = h.releaseTo(nothing)
 	}
 	return errors.Join(err, h.finishClosing())
 }
@@ -60,7 +105,7 @@ func (h *Heap) afterFrees() (err error) {
 func (h *Heap) Discard(buffers ...Handle) {
 	for _, x := range buffers {
 		if x.block != nil {
-			_, _ = h.freeUnguarded(x) // with no uses, it fails only if its scope freed it first
+			_, _ = h.freeIfLive(x) // with no uses, it fails only if its scope freed it first
 		}
 	}
 	if err := h.finishClosing(); err != nil {
@@ -68,130 +113,63 @@ func (h *Heap) Discard(buffers ...Handle) {
 	}
 }
 
-// free needs mu. An error is a failed event recording: the block then stays pending for longer.
-func (h *Heap) free(b *Block) error {
-	h.assertMuHeld()
-	n, r := &h.counters, &b.Data
-	if r.serial <= h.wakeUpTo {
-		h.waiter.freed(r.serial)
-	}
-	r.serial |= freedBit
-	if h.index.built() {
-		h.index.remove(b)
-	}
-	if h.recording {
-		h.recordFree(b)
-	}
-	if r.flags != 0 {
-		if h.undoFlags(b); r.flags&onHost != 0 {
-			return h.freeOnHost(b)
+// lookup needs mu.
+func (h *Heap) lookup(ptr cudaext.Ptr) (*Block, error) {
+	b := h.ledger.LiveAt(blocks.Addr(ptr.Add(-h.ledger.Rules.Guard)))
+	if h.debug && (b == nil || CacheOf(b).Growable != nil) {
+		b = h.ledger.LiveAt(blocks.Addr(ptr)) // a growable buffer has no guards
+		if b != nil && CacheOf(b).Growable == nil {
+			b = nil
 		}
 	}
-	n.allocations.sub(r.cache.kind, 1)
-	n.allocatedBytes.sub(r.cache.kind, b.Size())
-	if r.flags&recorded != 0 || h.fences.Paused {
-		return h.holdBack(b)
+	switch {
+	case b != nil:
+		return b, nil
+	case !h.ledger.Covers(blocks.Addr(ptr)):
+		return nil, errorf(ErrNotLive, "%v is not in this allocator's memory", ptr)
 	}
-	h.recache(b)
-	return nil
+	return nil, errorf(ErrNotLive, "%v was already freed, or is not the start of its buffer", ptr)
 }
 
-func (h *Heap) undoFlags(b *Block) {
-	r := &b.Data
-	if r.flags&noted != 0 {
-		r.note.holder.Remove(b.Size(), r.note.unsampled)
-		leaveScope(b)
+// Lookup returns the live buffer that starts at ptr, or the empty buffer for 0.
+func (h *Heap) Lookup(ptr cudaext.Ptr) (Handle, error) {
+	if ptr == 0 {
+		return Handle{}, nil
 	}
-	if r.flags&inPool != 0 {
-		if r.cache.arena.sleep != awake {
-			h.freeWhileAsleep(b)
-		}
-		r.cache.arena.allocations.Sub(1)
-		r.cache.arena.allocatedBytes.Sub(b.Size())
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	b, err := h.lookup(ptr)
+	if err != nil {
+		return Handle{}, err
 	}
-	if r.flags&oversize != 0 {
-		h.counters.oversizeAllocations.Sub(1)
-	}
-	if r.flags&collected != 0 {
-		delete(h.collected, b)
-		h.counters.collectedFrees++
-	}
+	return h.handleOf(b), nil
 }
 
-// holdBack keeps a freed block from its cache while other streams or a graph may use it.
-func (h *Heap) holdBack(b *Block) error {
-	n, r := &h.counters, &b.Data
-	graphs := h.retain(b)
-	fences, err := h.fences.Enqueue(&r.uses, b)
-	if graphs+fences == 0 {
-		h.recache(b)
+// FreePtr frees the buffer that Lookup would return. With record, it first notes a use on s.
+func (h *Heap) FreePtr(ptr cudaext.Ptr, s *Stream, record bool) error {
+	if ptr == 0 {
 		return nil
 	}
-	r.state, r.awaited = pending, int32(graphs+fences)
-	r.cache.pending++
-	n.pending.current[r.cache.kind&1]++
-	n.pendingBytes.current[r.cache.kind&1] += b.Size()
-	if r.cache.arena.sleep == asleep {
-		h.countOnDevice(b, -1)
+	h.mu.Lock()
+	b, err := h.lookup(ptr)
+	if err != nil {
+		h.mu.Unlock()
+		return err
 	}
-	return Failed("cualloc: the buffer is freed, but recording an event for it failed", err)
-}
-
-// stopWaiting notes that one thing less holds a pending block. It needs mu.
-func (h *Heap) stopWaiting(b *Block) {
-	n, r := &h.counters, &b.Data
-	if r.awaited--; r.awaited > 0 {
-		return
+	c := b.Data.Cache.Owner.(*Cache)
+	record = record && c.Stream != h.resolve(s)
+	if !record && !h.slowFree && c.Growable == nil {
+		err = h.free(b)
+		h.mu.Unlock()
+		return err
 	}
-	r.cache.pending--
-	if r.cache.arena.sleep == asleep {
-		h.countOnDevice(b, 1)
+	x := h.handleOf(b)
+	h.mu.Unlock()
+	if record {
+		err = x.RecordStream(s)
 	}
-	if r.flags&onHost != 0 {
-		h.recacheOnHost(b)
-		return
+	if errors.Is(err, ErrStream) || errors.Is(err, ErrForeign) { // after any other, the use is noted
+		return err
 	}
-	n.pending.current[r.cache.kind&1]--
-	n.pendingBytes.current[r.cache.kind&1] -= b.Size()
-	if serial := r.serial &^ freedBit; serial <= h.wakeUpTo {
-		h.waiter.freed(serial)
-	}
-	if h.history.On() {
-		h.history.Tick()
-	}
-	h.recache(b)
-}
-
-// recache returns a block that nothing else uses to its cache.
-func (h *Heap) recache(b *Block) {
-	n, r := &h.counters, &b.Data
-	c, kind, size := r.cache, r.cache.kind, b.Size()
-	if h.history.On() {
-		h.recordBlock(snapshot.FreeCompleted, b, nil)
-	}
-	n.requestedBytes.sub(kind, r.requested)
-	r.state = unused
-	if c.inPool != 0 && c.arena.sleep != awake {
-		h.dropSaved(c.arena, b)
-	}
-
-	merged, neighbours := c.free.Put(b)
-	splitBytes := n.splitBytes.current[kind&1]
-	switch {
-	case !c.wholeSegments:
-	case merged.Whole():
-		merged.Data.setIdleSince(h.searches[kind&1])
-		n.splitBytes.sub(kind, merged.Size()-size)
-		n.splits.sub(kind, int64(neighbours))
-	case neighbours == 0:
-		n.splitBytes.add(kind, size)
-		n.splits.add(kind, 1)
-	default:
-		n.splitBytes.add(kind, size)
-		n.splits.sub(kind, int64(neighbours-1))
-	}
-	if c.inPool != 0 {
-		c.arena.changeActive(kind, -size)
-		c.arena.splitBytes += n.splitBytes.current[kind&1] - splitBytes
-	}
+	return errors.Join(err, x.Free())
 }

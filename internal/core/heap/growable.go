@@ -1,12 +1,15 @@
 package heap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sort"
 
 	"github.com/cualloc/cualloc/cudaext"
-	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/units"
 )
 
@@ -19,15 +22,15 @@ import (
 // RecordStream has noted. mu guards it all.
 type Growable struct {
 	anchor     Block
-	cache      *Cache
-	spec       Spec // of its allocations: the stream, the scope and the holder
-	start      cudaext.Ptr
-	most       int64
+	Cache      *Cache
+	Spec       Spec // of its allocations: the stream, the scope and the holder
+	Start      cudaext.Ptr
+	MaxSize    int64
 	unit       int64 // the smallest page
-	length     int64
+	Length     int64
 	body, tail *Block
 	freed      bool
-	lending    bool // it is in Heap.lenders
+	donating   bool // it is in Heap.donors
 	// shared says that other streams may still use bytes beyond the length, and that its own
 	// has not been put behind them. Those need not be a tail: they may lie within the body.
 	shared bool
@@ -42,7 +45,7 @@ type cut struct {
 
 // NewGrowable reserves addresses for most bytes, from the policy that f makes.
 func (h *Heap) NewGrowable(most int64, s *Stream, scope *Scope, f *Factory) (*Growable, error) {
-	spec := h.Spec(maxRequest, s, scope) // its stack is never left out by sampling
+	spec := h.Spec(ledger.MaxRequest, s, scope) // its stack is never left out by sampling
 	spec.Size = most
 	g, err := h.newGrowable(spec, f)
 	return g, h.checkIfDebugging(err)
@@ -52,47 +55,48 @@ func (h *Heap) newGrowable(spec Spec, f *Factory) (*Growable, error) {
 	h.growth.Lock()
 	defer h.growth.Unlock()
 	h.mu.Lock()
-	arena, err := h.validate(&spec)
+	arena, err := spec.goal.validate(h, spec)
 	h.mu.Unlock()
 	switch {
 	case err != nil:
 		return nil, err
 	case spec.Size == 0:
 		return nil, errorf(ErrSize, "a growable buffer needs a largest size above 0")
-	case arena.graph:
+	case arena.Graph:
 		return nil, errorf(ErrCapture, "a growable buffer cannot be made on a captured stream")
 	}
 	policy, err := h.policyFrom(f)
 	if err != nil {
 		return nil, fmt.Errorf("cualloc: a growable buffer: %w", err)
 	}
-	g := &Growable{spec: spec, most: spec.Size, unit: max(Granule, h.Settings().PageSize)}
-	g.cache = h.newCache(arena, spec.stream, Large, policy)
-	g.cache.growable, g.spec.growable = g, g
-	g.anchor.Data = record{heap: h, serial: freedBit, cache: g.cache, state: anchor}
-	if err := h.relaxedIfCapturing(func() error { return policy.(Remapper).Reserve(g.cache, g.most) }); err != nil {
-		return nil, fmt.Errorf("cualloc: a growable buffer of up to %s: %w", units.Format(g.most), err)
+	g := &Growable{Spec: spec, MaxSize: spec.Size, unit: max(ledger.Granule, h.Settings().PageSize)}
+	g.Cache = h.newCache(arena, spec.Stream, ledger.Large, policy)
+	g.Cache.Growable = g
+	g.anchor.Data.Serial, g.anchor.Data.State = ledger.FreedBit, ledger.Anchor
+	h.ledger.Assign(&g.anchor, &g.Cache.Cache)
+	if err := h.relaxedIfCapturing(func() error { return policy.(Remapper).Reserve(g.Cache, g.MaxSize) }); err != nil {
+		return nil, fmt.Errorf("cualloc: a growable buffer of up to %s: %w", units.Format(g.MaxSize), err)
 	}
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	g.start = cudaext.Ptr(g.region().Addr())
+	g.Start = cudaext.Ptr(g.region().Addr())
 	h.growables[g] = struct{}{}
-	if scope := spec.scope; scope != nil && scope.closed {
+	if scope := spec.Scope; scope != nil && scope.closed {
 		g.joinScope(nil)
-		h.trace.growable(g)
+		h.emit(Event{Op: GrowableMade, Block: &g.anchor})
 		return nil, errors.Join(scope.errClosed(), h.freeGrowable(g))
 	}
-	h.trace.growable(g)
-	g.joinScope(spec.scope)
+	h.emit(Event{Op: GrowableMade, Block: &g.anchor})
+	g.joinScope(spec.Scope)
 	return g, nil
 }
 
-func (g *Growable) heap() *Heap { return g.anchor.Data.heap }
+func (g *Growable) heap() *Heap { return heapOf(&g.anchor) }
 
 // region returns nil once the addresses have gone back to the driver.
-func (g *Growable) region() *segment {
-	for s := range g.cache.segments {
+func (g *Growable) region() *ledger.Segment {
+	for s := range g.Cache.Segments() {
 		return s
 	}
 	return nil
@@ -100,16 +104,20 @@ func (g *Growable) region() *segment {
 
 // joinScope passes g from its scope to another, or to none. It needs mu.
 func (g *Growable) joinScope(s *Scope) {
-	if old := g.spec.scope; old != nil {
+	if old := g.Spec.Scope; old != nil {
 		delete(old.growables, g)
 	}
-	if g.spec.holder, g.spec.scope = g.spec.holderOrNil(), s; s != nil && s.owns {
+	g.Spec.holder, g.Spec.Scope = g.Spec.Holder(), s
+	if s != nil && s.Owns {
 		if s.growables == nil {
 			s.growables = map[*Growable]struct{}{}
 		}
 		s.growables[g] = struct{}{}
 	}
 }
+
+// Anchor returns the block that stands for g in events.
+func (g *Growable) Anchor() *Block { return &g.anchor }
 
 // View returns a slice of the present length.
 func (g *Growable) View() Handle {
@@ -124,13 +132,13 @@ func (g *Growable) view() Handle {
 	if len(g.cuts) > 0 {
 		cuts = g.cuts[len(g.cuts)-1].number
 	}
-	return Handle{&g.anchor, cuts | sliceBit, g.start, g.length}
+	return Handle{&g.anchor, cuts | sliceBit, g.Start, g.Length}
 }
 
 // covers reports whether no part of a view has been cut off since it was made.
 func (g *Growable) covers(x Handle) bool {
 	i := sort.Search(len(g.cuts), func(i int) bool { return g.cuts[i].number > x.serial&^sliceBit })
-	return !g.freed && (i == len(g.cuts) || g.start.Add(g.cuts[i].length) >= x.Ptr.Add(x.Size))
+	return !g.freed && (i == len(g.cuts) || g.Start.Add(g.cuts[i].length) >= x.Ptr.Add(x.Size))
 }
 
 // noteCut makes the views beyond length stale.
@@ -142,11 +150,11 @@ func (g *Growable) noteCut(length int64) {
 
 // RecordStream notes that s uses the buffer, whatever its length.
 func (g *Growable) RecordStream(s *Stream) error {
-	return Handle{&g.anchor, sliceBit, g.start, 0}.RecordStream(s)
+	return Handle{&g.anchor, sliceBit, g.Start, 0}.RecordStream(s)
 }
 
 func (g *Growable) errFreed() error {
-	return errorf(ErrNotLive, "the growable buffer at %v was already freed", g.start)
+	return errorf(ErrNotLive, "the growable buffer at %v was already freed", g.Start)
 }
 
 // Free ends the life of the buffer. It does so even with an error from the driver.
@@ -167,17 +175,17 @@ func (g *Growable) Free() error {
 
 // freeGrowable needs mu.
 func (h *Heap) freeGrowable(g *Growable) (err error) {
-	h.trace.onBuffer(&g.anchor, line.Line{Op: line.Free})
-	g.freed, g.length, g.cuts = true, 0, nil
+	h.emit(Event{Op: GrowableFreed, Block: &g.anchor})
+	g.freed, g.Length, g.cuts = true, 0, nil
 	delete(h.growables, g)
 	if b := g.body; b != nil {
-		h.chargeQuota(g.spec.scope, -chargeOf(b))
-		b.Data.uses, g.anchor.Data.uses = g.anchor.Data.uses, b.Data.uses
-		b.Data.flags |= recorded
+		h.chargeQuota(g.Spec.Scope, -ChargeOf(b))
+		b.Data.Uses, g.anchor.Data.Uses = g.anchor.Data.Uses, b.Data.Uses
+		b.Data.Flags |= ledger.Recorded
 		g.body = nil
 		err = h.free(b)
 	}
-	h.fences.Forget(&g.anchor.Data.uses)
+	h.fences.Forget(&g.anchor.Data.Uses)
 	g.joinScope(nil)
 	h.offerPages(g)
 	return err
@@ -185,8 +193,8 @@ func (h *Heap) freeGrowable(g *Growable) (err error) {
 
 // offerPages lists g among those that may have idle pages or an empty region. It needs mu.
 func (h *Heap) offerPages(g *Growable) {
-	if !g.lending {
-		g.lending, h.lenders = true, append(h.lenders, g)
+	if !g.donating {
+		g.donating, h.donors = true, append(h.donors, g)
 	}
 }
 
@@ -195,25 +203,26 @@ func (g *Growable) spent() bool {
 	if g.freed {
 		return g.region() == nil
 	}
-	return g.tail == nil && g.cache.free.BestFit(Granule) == nil
+	return g.tail == nil && g.Cache.BestFit(ledger.Granule) == nil
 }
 
-// Spares returns the caches of a few growable buffers that may have idle pages, or were freed.
+// Donors returns the caches of a few growable buffers that may have idle pages, or were freed.
 // Calls go round them all.
-func (v View) Spares(most int) (caches []*Cache) {
+func (v Claim) Donors(most int) (caches []*Cache) {
 	h := v.h
-	for range min(most, len(h.lenders)) {
-		g := h.lenders[0]
-		if h.lenders[0], h.lenders = nil, h.lenders[1:]; g.spent() {
-			g.lending = false
+	for range min(most, len(h.donors)) {
+		g := h.donors[0]
+		h.donors[0], h.donors = nil, h.donors[1:]
+		if g.spent() {
+			g.donating = false
 			continue
 		}
-		h.lenders = append(h.lenders, g)
-		c := g.cache
-		if c.stream.queue.Retired() && h.retiring[&c.stream.queue] == nil {
-			c.stream = h.unowned
+		h.donors = append(h.donors, g)
+		c := g.Cache
+		if h.passedOn(c.Stream) {
+			c.Stream = h.unowned
 		}
-		if !c.arena.graph && c.arena.sleep == awake && !c.stream.queue.Retired() {
+		if !c.Arena.Graph && c.Arena.Awake() && !c.Stream.Retired() {
 			caches = append(caches, c)
 		}
 	}
@@ -221,16 +230,23 @@ func (v View) Spares(most int) (caches []*Cache) {
 }
 
 // MayGrow reports whether c is the cache of a growable buffer that has not been freed.
-func (v View) MayGrow(c *Cache) bool { return c.growable != nil && !c.growable.freed }
+func (v Claim) MayGrow(c *Cache) bool { return c.Growable != nil && !c.Growable.freed }
 
 // IsEmptyRegion reports whether b is a hole that fills a region which nothing needs.
-func (v View) IsEmptyRegion(b *Block) bool {
+func (v Claim) IsEmptyRegion(b *Block) bool {
 	c := CacheOf(b)
-	return b.Whole() && c.IsHole(b) && (c.growable == nil || c.growable.freed)
+	return b.Whole() && c.IsHole(b) && (c.Growable == nil || c.Growable.freed)
 }
 
 // First returns the first block of the one region of a growable buffer's cache.
-func (v View) First(c *Cache) *Block { return c.growable.region().First() }
+func (v Claim) First(c *Cache) *Block { return c.Growable.region().First() }
 
 // After returns the block into which the growable buffer of r would grow, or nil.
-func (v View) After(r *Request) *Block { return r.spec.growable.next() }
+func (v Claim) After(r *Request) *Block {
+	g, _ := r.Spec.Growth()
+	return g.next()
+}
+
+func byStart(set map[*Growable]struct{}) []*Growable {
+	return slices.SortedFunc(maps.Keys(set), func(a, b *Growable) int { return cmp.Compare(a.Start, b.Start) })
+}

@@ -1,9 +1,9 @@
-// Package heap is the blocks of one device: their caches, counters and holders, the hit
-// and the free. What to do on a miss is up to a [Policy], which sees only a [Host].
+// Package heap is the allocator of one device: its locks and streams, the hit, the free and the
+// miss. The blocks and counters are package ledger's. A [Policy] gets memory from the driver,
+// and all else looks on: an [Observer] hears of events, and a [View] shows the blocks.
 //
-// An arena is the allocator's own memory, or a pool's. In each arena every stream has
-// two caches, for small and for large requests. A cache owns segments, which are cut
-// into blocks.
+// An arena is the allocator's own memory, or a pool's. In each arena every stream has two caches,
+// for small and for large requests. Start with hit.go, free.go and miss.go.
 //
 // # Locks
 //
@@ -14,22 +14,19 @@
 //     it, so none begins during a wait. Hits and calls that must not wait never take it.
 //   - growth is held to reserve memory, and to change which streams, arenas, captures and
 //     settings exist. The driver calls under it do not wait for work, but in debug mode.
-//   - mu guards blocks, caches and counters. The only driver calls under it are event
-//     record and query.
+//   - mu guards the ledger. The only driver calls under it are event record and query.
 //
-// The user's code runs under none of them.
+// The user's code runs under none of them. Other packages read exported fields under mu, and
+// never write them.
 //
 // # Invariants
 //
-//   - A block is free in a cache, live, pending behind events or a graph, a hole, or held
-//     by the policy. A segment belongs to one cache, so its memory is reused only in that
-//     stream's order.
+//   - A segment belongs to one cache, so its memory is reused only in that stream's order.
 //   - A block that other streams used stays pending until their events complete.
 //   - A retired stream's segments pass to the unowned caches when its last event
-//     completes. No work is queued on their free blocks, so any stream may adopt them.
-//   - The handle of a stream that we did not create may be dead: see foreign.go.
+//     completes. No work is queued on their free blocks, so any stream may take them over.
+//   - The handle of a stream that we did not create may be dead: see stream_adopted.go.
 //   - While a capture is open nothing is polled, waited for or released.
-//   - The counters equal what [Heap.Check] recomputes from the blocks.
 package heap
 
 import (
@@ -38,70 +35,65 @@ import (
 	"sync/atomic"
 	"weak"
 
-	"github.com/cualloc/cualloc/blocks"
 	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/core/meter"
-	"github.com/cualloc/cualloc/internal/core/oom"
 	"github.com/cualloc/cualloc/internal/core/order"
-	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/core/pressure"
+	"github.com/cualloc/cualloc/internal/oom"
 	"github.com/cualloc/cualloc/internal/settings"
-	"github.com/cualloc/cualloc/internal/track/history"
 	"github.com/cualloc/cualloc/internal/track/holders"
 )
 
-// Owner is what the heap asks of the allocator on top of it. No lock is held.
+// Owner is the rest of the allocator, as far as the heap calls on it.
 type Owner struct {
-	// Recover serves an allocation that missed the cache, or says why it cannot.
-	Recover func(*Request) error
-	// Overrun returns the error for a damaged guard.
-	Overrun func(Overrun) error
+	Observer Observer
+	Overflow Overflow
+	Guards   Guards
+	// Fail explains a request for which there is no room, and Refuse one that a quota forbids.
+	// Both may run the user's code.
+	Fail   func(*Request) error
+	Refuse func(*QuotaError) error
 	// Log takes the error of a free that has no caller to return it to.
 	Log func(error)
-	// IdleFailed takes that of a release for release_after_idle.
-	IdleFailed func(error)
 }
 
-// Heap is the blocks of one device. It is safe for any number of goroutines.
+// Heap is the allocator of one device. It is safe for any number of goroutines.
 type Heap struct {
 	// First, what a hit reads.
 	mu sync.Mutex
 	// slowAlloc says that an allocation needs more than the plain hit, and slowFree
 	// that a free does.
 	slowAlloc, slowFree bool
-	recording           bool // events go to the history or a trace
-	rules               rules
+	recording, flushDue bool // see [View.Subscribe]
 	main                *Arena
 	legacy              *Stream
-	serial              uint64 // of the latest allocation
-	searches            [2]int64
 	fences              order.Tracker[*Block]
-	counters            counters
 	wakeUpTo            uint64 // freeing a block up to this serial wakes the waiter
-	index               addressIndex
+	ledger              ledger.Ledger
 
-	space      *blocks.Space[record]
-	arenas     map[*Arena]struct{} // those that are open or have segments
-	graphs     map[*Arena]struct{}
-	lastArena  int64
-	unowned    *Stream
-	streams    map[cudaext.Stream]*Stream // the legacy one, and those created and not retired
-	open       []*Stream                  // the same, in an order that depends only on the calls
-	retiring   map[*queue]*Stream         // those whose last event is pending
-	lastID     int64
-	waiter     *Waiter // the one that is woken by frees
-	holders    holders.Table
-	quotas     map[*quota]struct{}    // of open scopes
-	collected  map[*Block]func() bool // to whether the program can still reach it
-	history    history.Ring
-	trace      *tracer
-	growables  map[*Growable]struct{} // those not freed
-	lenders    []*Growable            // those that may have idle pages or an empty region
-	sleeping   sleeping
-	cleanUps   []func() error // that have failed so far
-	releaseDue bool           // a capture put off a release
-	keepDue    *int64         // or a Trim to so many bytes
-	idleWatch  *idleWatch     // nil without release_after_idle
-	overflow   overflow
+	arenas        map[*Arena]struct{} // those that are open or have segments
+	graphs        map[*Arena]struct{}
+	host          *Arena // nil until a request overflows
+	lastArena     int64
+	unowned       *Stream
+	streams       map[cudaext.Stream]*Stream // the legacy one, and those created and not retired
+	open          []*Stream                  // the same, in an order that depends only on the calls
+	retiring      map[*queue]*Stream         // those whose last event is pending
+	adopted       adoptedStreams
+	lastID        int64
+	waiter        *Waiter // the one that is woken by frees
+	holders       holders.Table
+	stackInterval int64                  // bytes between recorded stacks; 0 records none
+	quotas        map[*quota]struct{}    // of open scopes
+	collected     map[*Block]func() bool // to whether the program can still reach it
+	growables     map[*Growable]struct{} // those not freed
+	donors        []*Growable            // those that may have idle pages or an empty region
+	sleepers      int                    // pools that are not awake
+	savedBytes    int64                  // their copies on the host
+	cleanUps      []func() error         // that have failed so far
+	putOff        int64                  // what a release that a capture put off would keep, or Unset
+	unreleasable  int64                  // what seemed releasable right after the last release
 
 	// These change under both growth and mu, so either is enough to read them.
 	captures     map[*queue]*Arena
@@ -113,40 +105,35 @@ type Heap struct {
 
 	growth   sync.Mutex
 	waits    semaphore
-	priority atomic.Pointer[priority]
+	priority atomic.Pointer[turn] // for which room is being made
 
-	config   atomic.Pointer[settings.Config]
-	device   meter.Device
-	total    int64
-	spills   bool // the driver falls back to host memory
-	owner    Owner
-	debug    bool
-	uncached bool
+	// Pressure is the program's own means of freeing buffers.
+	Pressure pressure.Means
 
-	foreign foreignStreams
-
-	tracing atomic.Bool    // trace is not nil
-	driver  cudaext.Device // with no meter or watch
+	config          atomic.Pointer[settings.Config]
+	device          meter.Device
+	info            cudaext.Info
+	owner           Owner
+	upkeep          []Step
+	debug, uncached bool
 }
 
-// Init prepares a zero Heap, in place so that the allocator can embed it. [Heap.Start]
-// must follow.
-func (h *Heap) Init(dev cudaext.Device, config *settings.Config, owner Owner) {
-	info := dev.Info()
-	h.driver, h.device.Device, h.total, h.spills, h.owner = dev, watch{dev, h}, info.TotalBytes, info.SpillsToHost, owner
+// Init prepares a zero Heap, in place so that the allocator can embed it. The events of pending
+// frees go to dev, and all other calls to watched, which is dev underneath. [Heap.Start] must follow.
+func (h *Heap) Init(dev, watched cudaext.Device, config *settings.Config, owner Owner) {
+	h.device.Device, h.info, h.owner = watched, dev.Info(), owner
 	h.debug, h.uncached = config.Debug, config.NoCaching
-	h.waits = make(semaphore, 1)
-	h.space = blocks.NewSpace[record]()
+	h.waits, h.putOff, h.upkeep = make(semaphore, 1), ledger.Unset, h.upkeepSteps()
+	h.ledger.Init(h)
+	for _, cause := range oom.Causes {
+		h.ledger.CountFailures(string(cause), 0)
+	}
 	h.fences = order.NewTracker(dev, h.fenceCompleted)
 	h.arenas, h.graphs = map[*Arena]struct{}{}, map[*Arena]struct{}{}
 	h.streams, h.retiring = map[cudaext.Stream]*Stream{}, map[*queue]*Stream{}
 	h.captures, h.collected = map[*queue]*Arena{}, map[*Block]func() bool{}
-	h.foreign.known = map[foreignKey]weak.Pointer[Stream]{}
-	h.growables = map[*Growable]struct{}{}
-	h.counters.failures = map[string]int64{}
-	for _, cause := range oom.Causes {
-		h.counters.failures[string(cause)] = 0
-	}
+	h.growables, h.quotas = map[*Growable]struct{}{}, map[*quota]struct{}{}
+	h.adopted.known = map[adoptedKey]weak.Pointer[Stream]{}
 	h.unowned = &Stream{heap: h, id: noStream}
 	h.config.Store(config)
 }
@@ -168,6 +155,9 @@ func (h *Heap) Start(f *Factory) error {
 	return nil
 }
 
+// Device returns the device, whose calls are counted.
+func (h *Heap) Device() *meter.Device { return &h.device }
+
 // Settings returns the settings in force.
 func (h *Heap) Settings() *settings.Config { return h.config.Load() }
 
@@ -177,18 +167,16 @@ func (h *Heap) Configure(conf string) ([]settings.Warning, error) {
 	h.growth.Lock()
 	config, warnings, err := h.Settings().Update(conf)
 	h.mu.Lock()
-	before, old := h.rules.ceiling, h.Settings()
+	before := h.ledger.Rules.Ceiling
 	if err == nil {
-		if h.apply(config); h.trace != nil {
-			h.trace.change(line.Line{Op: line.Set, Text: h.trace.settingsText(old)})
-		}
+		h.apply(config)
 	}
-	lowered := h.rules.ceiling < before && h.overLimit()
+	lowered := h.ledger.Rules.Ceiling < before && h.ledger.OverLimit()
 	h.mu.Unlock()
 	h.growth.Unlock()
 	if lowered {
 		// The settings are in force, so this is no error of theirs. The next allocation tries again.
-		_ = h.releaseIdle()
+		_ = h.releaseTo(nothing)
 	}
 	return warnings, wrap(err)
 }
@@ -197,10 +185,13 @@ func (h *Heap) Configure(conf string) ([]settings.Warning, error) {
 func (h *Heap) apply(config *settings.Config) {
 	h.assertBothHeld()
 	h.config.Store(config)
-	h.history.Resize(config.History)
-	h.rules = newRules(config, h.total)
-	h.counters.unreleasable = 0
-	h.watchIdle()
+	h.ledger.Rules, h.unreleasable, h.stackInterval = ledger.NewRules(config, h.info.TotalBytes), 0, 0
+	if config.Stacks == settings.StacksAll || config.Debug {
+		h.stackInterval = 1
+	} else if config.Stacks == settings.StacksSampled {
+		h.stackInterval = max(config.StackInterval, 1)
+	}
+	h.emit(Event{Op: Configured})
 	h.refresh()
 	h.changed()
 }
@@ -209,8 +200,7 @@ func (h *Heap) apply(config *settings.Config) {
 func (h *Heap) refresh() {
 	h.assertMuHeld()
 	h.slowFree = h.closed || h.debug || h.uncached
-	h.slowAlloc = h.slowFree || h.capturing() || h.rules.stackInterval > 0 || h.overLimit() || h.traceDue()
-	h.recording = h.trace != nil || h.history.On()
+	h.slowAlloc = h.slowFree || h.capturing() || h.stackInterval > 0 || h.ledger.OverLimit() || h.flushDue
 }
 
 // AllowPeer lets a device reach all memory, from now on.

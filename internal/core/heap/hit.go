@@ -1,19 +1,20 @@
 package heap
 
 import (
+	"cmp"
+	"errors"
 	"math"
-	"math/bits"
 
 	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 )
 
-// Alloc returns size bytes for use on s, in the scope or pool if that is not nil. When no
-// cached block fits, it hands the request to [Owner.Recover].
+// Alloc returns size bytes for use on s, in the scope or pool if that is not nil.
 func (h *Heap) Alloc(size int64, s *Stream, scope *Scope) (Handle, error) {
 	s = h.resolve(s)
 	h.mu.Lock()
-	if uint64(size-1) >= maxRequest || h.slowAlloc || s.heap != h || s.queue.Retired() ||
-		scope != nil && (scope.closed || scope.arena.unusual) {
+	if uint64(size-1) >= ledger.MaxRequest || h.slowAlloc || s.heap != h || s.Retired() ||
+		scope != nil && (scope.closed || scope.Arena.unusual) {
 		h.mu.Unlock()
 		return h.allocSlowly(size, s, scope)
 	}
@@ -23,38 +24,114 @@ func (h *Heap) Alloc(size int64, s *Stream, scope *Scope) (Handle, error) {
 			return Handle{}, err
 		}
 	}
-	rounded, caches := h.rules.round(size), &s.caches
+	rounded, caches := h.ledger.Rules.Round(size), &s.caches
 	if scope != nil {
 		if scope.quota.refusing(rounded) != nil {
 			h.mu.Unlock()
-			return h.missed(Spec{Size: size, stream: s, scope: scope})
+			return h.allocByMiss(plainSpec(size, s, scope))
 		}
-		caches = h.cachesOf(scope.arena, s)
+		caches = h.cachesOf(scope.Arena, s)
 	}
-	kind := KindOf(rounded) & 1
-	h.searches[kind]++
+	kind := ledger.KindOf(rounded) & 1
+	h.ledger.Searching(kind)
 	c := caches[kind]
-	b := c.free.BestFit(rounded)
-	if b == nil || b.Size() >= h.rules.plainBelow && !h.fits(c, b, rounded) {
+	b := c.BestFit(rounded)
+	if b == nil || b.Size() >= h.ledger.Rules.PlainBelow && !h.fits(c, b, rounded) {
 		var err error
-		if b, err = h.searchFurther(c, rounded); b == nil {
+		b, err = h.searchFurther(c, rounded)
+		if b == nil {
 			h.mu.Unlock()
 			if err != nil {
 				return Handle{}, err
 			}
-			return h.missed(Spec{Size: size, stream: s, scope: scope})
+			return h.allocByMiss(plainSpec(size, s, scope))
 		}
 	}
-	b = h.place(c, b, rounded, size, scope)
+	b = h.ledger.Place(&c.Cache, b, rounded, size, scope.underQuota())
 	if scope != nil {
 		h.addNote(b, scope.holder, 0, scope)
 	}
 	if h.recording {
-		h.recordAlloc(b, nil)
+		h.emit(Event{Op: Allocated, Block: b})
 	}
-	serial, addr := b.Data.serial, b.Addr()
+	serial, addr := b.Data.Serial, b.Addr()
 	h.mu.Unlock()
 	return Handle{b, serial, cudaext.Ptr(addr), size}, nil
+}
+
+// allocSlowly is Alloc for bad arguments and the rarer modes.
+func (h *Heap) allocSlowly(size int64, s *Stream, scope *Scope) (Handle, error) {
+	spec := h.Spec(size, s, scope)
+	x, err := h.FromCache(spec)
+	switch {
+	case err == nil:
+		return h.Prepare(x)
+	case noRoom(err) || Refusal(err) != nil:
+		return h.allocByMiss(spec)
+	}
+	return Handle{}, err
+}
+
+func (h *Heap) allocByMiss(spec Spec) (Handle, error) {
+	r := &Request{Spec: spec}
+	if err := h.Miss(r); err != nil {
+		return Handle{}, err
+	}
+	if !r.Cache.Arena.Traits.OnHost {
+		h.owner.Overflow.DeviceServed()
+	}
+	return h.Prepare(r.buffer)
+}
+
+// FromCache serves an allocation from the cache, or returns [ErrNoRoom] or a [*QuotaError].
+// [Heap.Prepare] or [Heap.Discard] must follow.
+func (h *Heap) FromCache(spec Spec) (Handle, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	arena, err := spec.goal.validate(h, spec)
+	if err != nil || spec.Size == 0 {
+		return Handle{}, err
+	}
+	size := h.ledger.Rules.BlockSize(spec.Size)
+	if err := cmp.Or(h.pollIfDue(), h.checkQuota(spec.Scope, spec.Size, size)); err != nil {
+		return Handle{}, err
+	}
+	c := h.cachesOf(arena, spec.Stream)[ledger.KindOf(size)]
+	h.ledger.Searching(c.Kind)
+	if h.trimDue() || !spec.IsBuffer() {
+		return Handle{}, ErrNoRoom
+	}
+	b := h.find(c, size)
+	if b == nil {
+		b, err = h.searchFurther(c, size)
+	}
+	if b == nil {
+		return Handle{}, cmp.Or(err, ErrNoRoom)
+	}
+	return h.grant(&spec, c, b, size), nil
+}
+
+// Try is FromCache that also asks the driver, but releases nothing and never waits.
+func (h *Heap) Try(spec Spec) (Handle, error) {
+	spec.Call = max(spec.Call, TryCall)
+	x, err := h.FromCache(spec)
+	if errors.Is(err, ErrNoRoom) {
+		r := &Request{Spec: spec}
+		err = h.RunSteps(r, Plan{FirstStep: true})
+		x = r.buffer
+	}
+	if err != nil && spec.Call == TryCall {
+		h.lockAndDeny(denialOf(err), spec)
+	}
+	return x, err
+}
+
+// pollIfDue needs mu.
+func (h *Heap) pollIfDue() error {
+	if h.fences.Busy() && h.fences.Due() {
+		return pollError(h.fences.PollDue())
+	}
+	return nil
 }
 
 // poll needs mu.
@@ -72,7 +149,7 @@ func (h *Heap) searchFurther(c *Cache, size int64) (*Block, error) {
 		// If no event can add to this cache, the others only give a policy more to work with.
 		const othersAsked = 64
 		idle := othersAsked
-		if c.pending > 0 || len(h.retiring) > 0 || c.arena.unowned[c.kind].pending > 0 {
+		if c.HasPending() || len(h.retiring) > 0 || c.Unowned().HasPending() {
 			idle = math.MaxInt
 		}
 		if err := pollError(h.fences.PollSome(idle)); err != nil {
@@ -82,72 +159,40 @@ func (h *Heap) searchFurther(c *Cache, size int64) (*Block, error) {
 	return h.find(c, size), nil
 }
 
-// fits reports whether b, the best fit for size or nil, may serve it.
-func (h *Heap) fits(c *Cache, b *Block, size int64) bool {
-	return b != nil && (!c.wholeSegments || h.rules.allows(b.Size(), size) && !h.spares(b, size))
-}
-
-// adopt moves to c the unowned segment that best fits size, and returns the block that
-// fits, or nil. It needs mu.
-func (h *Heap) adopt(c *Cache, size int64) *Block {
-	b := c.arena.unowned[c.kind].free.BestFit(size)
-	if !h.fits(c, b, size) {
+// find returns the free block that may serve size, or nil. It looks in c, and then takes over
+// the unowned segment that fits best. It needs mu.
+func (h *Heap) find(c *Cache, size int64) *Block {
+	if h.refusesCache(size) {
 		return nil
 	}
-	c.takeOver(b.Segment())
-	return b
+	for _, from := range [2]*Cache{c, c.Unowned()} {
+		if b := from.BestFit(size); h.fits(c, b, size) {
+			h.transfer(b.Segment(), c)
+			return b
+		}
+	}
+	return nil
 }
 
-// place makes the start of a free block live, and returns it. It needs mu.
-func (h *Heap) place(c *Cache, free *Block, size, requested int64, scope *Scope) *Block {
-	h.assertMuHeld()
-	n, kind := &h.counters, c.kind
-	rest := free.Size() - size
-	if (rest < c.leastRest || size >= h.rules.maxSplit && c.wholeSegments) && !scope.underQuota() {
-		size, rest = free.Size(), 0
-	}
-	splitBytes := n.splitBytes.current[kind&1]
-	switch {
-	case !c.wholeSegments:
-	case !free.Whole():
-		n.splitBytes.sub(kind, size)
-		if rest == 0 {
-			n.splits.sub(kind, 1)
-		}
-	case rest > 0:
-		n.splitBytes.add(kind, rest)
-		n.splits.add(kind, 1)
-	}
-	n.allocations.add(kind, 1)
-	n.allocatedBytes.add(kind, size)
-	n.requestedBytes.add(kind, requested)
-	n.requestSizes[bits.Len64(uint64(requested-1))&63]++
+// refusesCache reports whether no free block may serve size. It needs mu.
+func (h *Heap) refusesCache(size int64) bool {
+	return h.uncached || h.ledger.OverLimit() && h.ledger.Figures().Active+size > h.ledger.Rules.Ceiling
+}
 
-	b := c.free.Take(free, size)
-	r := &b.Data
-	if r.cache != c {
-		if r.cache = c; r.heap == nil {
-			r.heap = h
-		}
+// fits reports whether b, the best fit for size or nil, may serve it. During a capture no segment
+// can be released, so none is kept whole. It needs mu.
+func (h *Heap) fits(c *Cache, b *Block, size int64) bool {
+	return b != nil && (!c.Segmented || h.ledger.Rules.Allows(b.Size(), size) && (!h.ledger.Wasteful(b, size) || h.capturing()))
+}
+
+// grant makes a buffer of the start of a free block. It needs mu.
+func (h *Heap) grant(spec *Spec, c *Cache, free *Block, size int64) Handle {
+	b := h.ledger.Place(&c.Cache, free, size, spec.Size, spec.Scope.underQuota())
+	if holder := spec.Holder(); holder != nil {
+		h.addNote(b, holder, spec.unsampled, spec.Scope)
 	}
-	h.serial++
-	r.serial, r.requested, r.state, r.flags = h.serial, requested, live, c.inPool
-	if c.inPool != 0 {
-		c.arena.allocations.Add(1)
-		c.arena.allocatedBytes.Add(size)
-		c.arena.changeActive(kind, size)
-		c.arena.splitBytes += n.splitBytes.current[kind&1] - splitBytes
+	if h.recording {
+		h.emit(Event{Op: Allocated, Block: b, Call: spec.Call})
 	}
-	if h.index.built() {
-		h.index.add(b)
-	}
-	if n.pending.any() {
-		n.pending.observe(&n.allocations)
-		n.pendingBytes.observe(&n.allocatedBytes)
-	}
-	if size >= h.rules.maxSplit && c.wholeSegments {
-		r.flags |= oversize
-		n.oversizeAllocations.Add(1)
-	}
-	return b
+	return h.handleOf(b)
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/cualloc/cualloc/cudaext"
-	"github.com/cualloc/cualloc/internal/core/ticket"
+	"github.com/cualloc/cualloc/internal/format/ticket"
 	"github.com/cualloc/cualloc/internal/optional"
 )
 
@@ -14,7 +14,7 @@ func (x Handle) Export() (t ticket.Ticket, err error) {
 	if x.block == nil {
 		return t, nil
 	}
-	h := x.block.Data.heap
+	h := heapOf(x.block)
 	h.growth.Lock() // so that no capture begins
 	defer h.growth.Unlock()
 	h.mu.Lock()
@@ -33,15 +33,15 @@ func (h *Heap) exportable(x Handle) (cudaext.Ptr, error) {
 	if !x.live() {
 		return 0, x.errStale()
 	}
-	c, where := x.block.Data.cache, "lie on pages"
-	switch traits := c.policy.Traits(); {
+	c, where := CacheOf(x.block), "lie on pages"
+	switch traits := c.Policy.Traits(); {
 	case traits.Exportable && h.capturing():
 		return 0, errorf(ErrCapture, "a buffer cannot be exported now")
 	case traits.Exportable:
 		return cudaext.Ptr(x.block.Segment().Addr()), nil
 	case traits.OnHost:
 		where = "have overflowed to the host"
-	case c.growable != nil:
+	case c.Growable != nil:
 		where = "are a growable buffer's"
 	}
 	return 0, fmt.Errorf("cualloc: %v %s, and cannot be exported; call Alloc on a pool from NewPool(label, allocator.Segments): %w",

@@ -1,21 +1,21 @@
 package heap
 
 import (
-	"cmp"
 	"errors"
-	"maps"
 	"math"
 	"slices"
 
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/core/order"
-	"github.com/cualloc/cualloc/internal/format/trace/line"
-	"github.com/cualloc/cualloc/internal/track/holders"
 )
+
+// nothing is what a release keeps that is to give back all idle memory.
+const nothing = -1
 
 // EmptyCache waits for pending frees and gives the driver all idle memory.
 func (h *Heap) EmptyCache() error {
 	h.waits.Lock()
-	h.traceLine(line.Line{Op: line.EmptyCache})
+	h.lockAndEmit(Event{Op: Emptying})
 	err := h.empty()
 	h.waits.Unlock()
 	return h.checkIfDebugging(wrap(err))
@@ -23,120 +23,119 @@ func (h *Heap) EmptyCache() error {
 
 // empty needs waits.
 func (h *Heap) empty() error {
-	err := h.releaseAll()
+	err := h.release(nothing, true)
 	h.mu.Lock()
-	h.counters.syncAllStreams++
-	h.space.Trim()
+	h.ledger.Count(ledger.SyncAllStreams, 1)
+	h.ledger.Compact()
 	h.mu.Unlock()
 	return errors.Join(err, h.retryCleanUps(math.MaxInt))
 }
 
-// retryCleanUps needs waits or growth, so that no capture begins meanwhile.
-func (h *Heap) retryCleanUps(most int) (err error) {
-	var due []func() error
-	h.mu.Lock()
-	if !h.capturing() {
-		most = min(most, len(h.cleanUps))
-		due, h.cleanUps = h.cleanUps[:most], h.cleanUps[most:]
+// Trim releases idle memory until at most keep bytes are reserved, or none is idle.
+func (h *Heap) Trim(keep int64) error {
+	if keep < 0 {
+		return errorf(ErrSize, "cannot keep %d bytes, which is negative", keep)
 	}
-	h.mu.Unlock()
-	for _, f := range due {
-		err = errors.Join(err, h.cleanUp(f))
-	}
-	return err
+	h.lockAndEmit(Event{Op: Trimming, Bytes: keep})
+	return h.checkIfDebugging(h.releaseTo(keep))
 }
 
-// cleanUp runs f, and keeps it for another try if it fails.
-func (h *Heap) cleanUp(f func() error) error {
-	err := f()
-	if err != nil {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.cleanUps = append(h.cleanUps, f)
-	}
-	return err
+// EmptyCacheIf gives the driver all idle memory if due says so, and reports whether it tried.
+// It neither queues behind another's wait nor puts anything off.
+func (h *Heap) EmptyCacheIf(due func(View) bool) (tried bool, err error) {
+	return h.releaseIf(due, func() error {
+		h.lockAndEmit(Event{Op: Emptying})
+		return h.release(nothing, true)
+	})
 }
 
-// releaseIdle is EmptyCache for the allocator's own reasons, so no trace or counter shows it.
-func (h *Heap) releaseIdle() error {
-	h.waits.Lock()
+func (h *Heap) releaseIf(due func(View) bool, release func() error) (tried bool, err error) {
+	if !h.waits.tryLock() {
+		return false, nil
+	}
 	defer h.waits.Unlock()
-	return wrap(h.releaseAll())
+	h.Read(func(v View) { tried = !h.capturing() && due(v) })
+	if !tried {
+		return false, nil
+	}
+	return true, wrap(release())
 }
 
-// releaseAll has every policy release its arenas. During a capture it only notes that
-// this is due. It needs waits.
-func (h *Heap) releaseAll() error { return h.release(true) }
-
-// release is releaseAll, with or without the memory on the host.
-func (h *Heap) release(hostToo bool) error {
-	h.assertWaitsHeld()
-	h.mu.Lock()
-	h.releaseDue = h.capturing()
-	later, policies := h.releaseDue, h.policies
-	arenas := slices.SortedFunc(maps.Keys(h.arenas), func(a, b *Arena) int { return cmp.Compare(a.id, b.id) })
-	h.mu.Unlock()
-	if later {
+// releaseTo is release for the allocator's own reasons, so no event or counter shows it.
+func (h *Heap) releaseTo(keep int64) error {
+	if _, reserved := h.Bytes(); reserved <= keep {
 		return nil
 	}
+	h.waits.Lock()
+	defer h.waits.Unlock()
+	return wrap(h.release(keep, keep == nothing))
+}
+
+// release has every policy give back idle memory, until at most keep bytes are reserved. During a
+// capture it only notes that this is due. It needs waits.
+func (h *Heap) release(keep int64, hostToo bool) error {
+	h.assertWaitsHeld()
+	h.mu.Lock()
+	if h.capturing() {
+		h.putOff = min(h.putOff, keep)
+		h.mu.Unlock()
+		return nil
+	}
+	policies, arenas := h.policies, h.View().Arenas()
+	if keep != nothing {
+		arenas = slices.DeleteFunc(arenas, (*Arena).OffDevice)
+	}
+	h.mu.Unlock()
 	for _, p := range policies {
-		if p.Traits().OnHost && !hostToo {
+		bytes := All
+		if _, reserved := h.Bytes(); keep != nothing {
+			bytes = reserved - keep
+		}
+		if bytes <= 0 || p.Traits().OnHost && !hostToo {
 			continue
 		}
-		if err := p.Release(arenas); err != nil {
+		if err := p.Release(arenas, bytes); err != nil {
 			return err
 		}
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.counters.unreleasable = h.releasable()
+	if keep == nothing {
+		h.Read(func(View) { h.unreleasable = h.releasable() })
+	}
 	return nil
 }
 
-// releaseFor is releaseAll that counts one retry for each request. It keeps the host's
+// releaseFor is a release that counts one retry for each request. It keeps the host's
 // memory, which r may be about to need.
 func (h *Heap) releaseFor(r *Request) error {
-	err := h.release(false)
+	err := h.release(nothing, false)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if err == nil && !r.retried {
 		r.retried = true
-		h.counters.retries++
-		h.counters.syncAllStreams++
+		h.ledger.Count(ledger.Retries, 1)
+		h.ledger.Count(ledger.SyncAllStreams, 1)
 	}
 	return err
 }
 
-// idle returns the reserved bytes that are neither active nor a graph's. It needs mu.
-func (h *Heap) idle() int64 {
-	graphs := h.graphBytes()
-	return h.counters.reservedBytes.total() - h.counters.active() - graphs[Small] - graphs[Large]
+// idle returns the reserved bytes that are neither active nor a graph's, and the part of them that
+// a release could give back at most, without a wait for pending frees. It needs mu.
+func (h *Heap) idle() (idle, releasable int64) {
+	n := h.ledger.Figures()
+	graphs, split := h.graphBytes()
+	idle = n.Reserved - n.Active - graphs[ledger.Small] - graphs[ledger.Large]
+	return idle, idle - (n.Split - split)
 }
 
-// releasable returns at most what releaseAll could give back without a wait for pending
-// frees. It needs mu.
 func (h *Heap) releasable() int64 {
-	splits := h.counters.splitBytes.total()
-	for a := range h.graphs {
-		splits -= a.splitBytes
-	}
-	return h.idle() - splits
+	_, bytes := h.idle()
+	return bytes
 }
 
 // trimDue reports whether more is reserved than a lowered limit allows, and some of it
 // has become idle since the last release. It needs mu.
 func (h *Heap) trimDue() bool {
-	return h.overLimit() && !h.capturing() && h.releasable() >= h.counters.unreleasable+Granule
-}
-
-func (h *Heap) trim() error {
-	h.mu.Lock()
-	due := h.trimDue()
-	h.mu.Unlock()
-	if !due {
-		return nil
-	}
-	return h.releaseIdle()
+	return h.ledger.OverLimit() && !h.capturing() && h.releasable() >= h.unreleasable+ledger.Granule
 }
 
 // waitForPending waits until every block now behind an event is free. It needs waits.
@@ -176,70 +175,4 @@ func (h *Heap) waitForDevice() error {
 		wait.Done()
 	}
 	return h.fences.Poll()
-}
-
-// Remains is what [Heap.Close] could not give back.
-type Remains struct {
-	Live    holders.Amount
-	Holders []holders.Summary
-	Graphs  int // pools with a graph's memory
-	Err     error
-}
-
-// Close refuses further requests and gives back all that it can. The rest follows when
-// the last buffer is freed and the last graph's pool closed.
-func (h *Heap) Close() (left Remains) {
-	h.waits.Lock()
-	defer h.waits.Unlock()
-	h.growth.Lock()
-	h.mu.Lock()
-	h.closed = true
-	h.watchIdle()
-	h.refresh()
-	left = Remains{Live: h.live(), Holders: holders.Summarize(h.holdings()), Graphs: len(h.graphs)}
-	for g := range h.growables {
-		if g.body == nil { // it still holds addresses
-			left.Live.Buffers++
-		}
-	}
-	var ours []*Stream
-	if h.drained() {
-		ours = slices.DeleteFunc(slices.Clone(h.open), func(s *Stream) bool { return !s.created })
-	}
-	h.mu.Unlock()
-	h.growth.Unlock()
-
-	for _, s := range ours {
-		_, err := h.retire(s)
-		left.Err = errors.Join(left.Err, err)
-	}
-	left.Err = errors.Join(left.Err, wrap(errors.Join(h.empty(), h.destroyEvents())))
-	return left
-}
-
-// drained needs mu.
-func (h *Heap) drained() bool { return h.live().Buffers == 0 && len(h.graphs)+len(h.growables) == 0 }
-
-// finishClosing completes a Close that live buffers or graphs held up.
-func (h *Heap) finishClosing() error {
-	h.mu.Lock()
-	due := h.closed && h.drained()
-	h.mu.Unlock()
-	if !due {
-		return nil
-	}
-	return h.Close().Err
-}
-
-// destroyEvents needs waits, so that nobody is waiting for one of them.
-func (h *Heap) destroyEvents() error {
-	h.assertWaitsHeld()
-	h.mu.Lock()
-	events := h.fences.TakeSpares()
-	h.mu.Unlock()
-	left, err := h.device.DestroyEvents(events)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.fences.AddSpare(left...)
-	return err
 }

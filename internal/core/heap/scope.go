@@ -1,12 +1,10 @@
 package heap
 
 import (
-	"cmp"
 	"errors"
-	"maps"
 	"slices"
 
-	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/track/holders"
 )
 
@@ -14,122 +12,114 @@ import (
 // pool, it frees its buffers when it closes.
 type Scope struct {
 	heap   *Heap
-	arena  *Arena
+	Arena  *Arena
 	holder *holders.Holder // of its buffers with no stack
 	closed bool
-	owns   bool   // false for a pool
+	Owns   bool   // false for a pool
 	newest *Block // of its buffers
 	quota  *quota // its own or the nearest around it, or nil
 
-	label     *holders.Label
-	parent    *Scope   // nil if it is outermost
+	Label     *holders.Label
+	Parent    *Scope   // nil if it is outermost
 	children  []*Scope // the open ones
 	index     int      // in the parent's children
 	waiters   waiterSet
-	traced    traced
 	growables map[*Growable]struct{}
-}
-
-// note is what is known of a buffer with a label, a stack or a scope. Plain buffers have
-// none, which keeps blocks small.
-type note struct {
-	holder       *holders.Holder
-	unsampled    int64
-	scope        *Scope
-	newer, older *Block // in the scope
 }
 
 // NewScope opens a scope inside outer, which is another scope, a pool or nil.
 func (h *Heap) NewScope(outer *Scope, label string) *Scope {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	s := &Scope{heap: h, arena: h.arenaOf(outer), owns: true}
+	s := &Scope{heap: h, Arena: h.arenaOf(outer), Owns: true}
 	if outer != nil {
-		s.label, s.closed = outer.label, outer.closed
-		if outer.owns && !outer.closed {
+		s.Label, s.closed = outer.Label, outer.closed
+		if outer.Owns && !outer.closed {
 			s.quota = outer.quota
-			s.parent, s.index, outer.children = outer, len(outer.children), append(outer.children, s)
+			s.Parent, s.index, outer.children = outer, len(outer.children), append(outer.children, s)
 		}
 	}
-	s.label = h.holders.Label(s.label, label)
-	s.holder = h.holders.Holder(s.label, nil)
-	if h.trace != nil && !s.closed { // now, or its line would come between a request and that one's hints
-		h.trace.scope(s)
+	s.Label = h.holders.Label(s.Label, label)
+	s.holder = h.holders.Holder(s.Label, nil)
+	if h.recording && !s.closed {
+		h.emit(Event{Op: ScopeOpened, Scope: s})
 	}
 	return s
 }
 
-func (s *Scope) errClosed() error { return errorf(ErrClosed, "scope %q", s.label.Name) }
+func (s *Scope) errClosed() error { return errorf(ErrClosed, "scope %q", s.Label.Name) }
 
 // addNote books a live block to its holder, and to a scope if that is not nil. It needs mu.
 func (h *Heap) addNote(b *Block, holder *holders.Holder, unsampled int64, scope *Scope) {
-	n := b.Data.note
+	n := b.Data.Note
 	if n == nil {
-		n = new(note)
-		b.Data.note = n
+		n = new(ledger.Note)
+		b.Data.Note = n
 	}
-	n.holder, n.unsampled = holder, unsampled
-	b.Data.flags |= noted
+	n.Holder, n.Unsampled = holder, unsampled
+	b.Data.Flags |= ledger.Noted
 	holder.Add(b.Size(), unsampled)
-	if scope != nil && scope.owns {
+	if scope != nil && scope.Owns {
 		scope.join(b)
 	}
 }
 
-// holderOf returns the holder of a live block, or nil. It needs mu.
-func holderOf(b *Block) *holders.Holder {
-	if b.Data.flags&noted == 0 {
+// ScopeOf returns the scope that will free a live block, or nil. It needs mu.
+func ScopeOf(b *Block) *Scope {
+	if b.Data.Flags&ledger.Noted == 0 {
 		return nil
 	}
-	return b.Data.note.holder
+	s, _ := b.Data.Note.Scope.(*Scope)
+	return s
 }
 
 func (s *Scope) join(b *Block) {
-	n := b.Data.note
-	n.scope, n.newer, n.older = s, nil, s.newest
+	n := b.Data.Note
+	n.Scope, n.Newer, n.Older = s, nil, s.newest
 	if s.newest != nil {
-		s.newest.Data.note.newer = b
+		s.newest.Data.Note.Newer = b
 	}
 	s.newest = b
 	s.heap.chargeQuota(s, b.Size())
 }
 
 func leaveScope(b *Block) {
-	n := b.Data.note
+	n, s := b.Data.Note, ScopeOf(b)
 	switch {
-	case n.scope == nil:
+	case s == nil:
 		return
-	case n.newer != nil:
-		n.newer.Data.note.older = n.older
+	case n.Newer != nil:
+		n.Newer.Data.Note.Older = n.Older
 	default:
-		n.scope.newest = n.older
+		s.newest = n.Older
 	}
-	if n.older != nil {
-		n.older.Data.note.newer = n.newer
+	if n.Older != nil {
+		n.Older.Data.Note.Newer = n.Newer
 	}
-	n.scope.heap.chargeQuota(n.scope, -b.Size())
-	n.scope, n.newer, n.older = nil, nil, nil
+	s.heap.chargeQuota(s, -b.Size())
+	n.Scope, n.Newer, n.Older = nil, nil, nil
 }
 
 // SetLabel books the buffer under another label.
 func (x Handle) SetLabel(label string) error {
 	return x.update(func(h *Heap, b *Block) error {
-		if g := b.Data.cache.growable; g != nil {
+		if g := CacheOf(b).Growable; g != nil {
 			var stack []uintptr
-			if old := g.spec.holderOrNil(); old != nil {
+			if old := g.Spec.Holder(); old != nil {
 				stack = old.Stack
 			}
-			if g.spec.holder, b = h.holders.Holder(h.holders.Label(nil, label), stack), g.body; b == nil {
+			g.Spec.holder, b = h.holders.Holder(h.holders.Label(nil, label), stack), g.body
+			if b == nil {
 				return nil
 			}
 		}
-		if holderOf(b) == nil {
+		if ledger.HolderOf(b) == nil {
 			h.addNote(b, h.holders.Holder(nil, nil), 0, nil)
 		}
-		n := b.Data.note
-		to := h.holders.Holder(h.holders.Label(nil, label), n.holder.Stack)
-		n.holder.MoveTo(to, b.Size(), n.unsampled)
-		n.holder = to
+		n := b.Data.Note
+		to := h.holders.Holder(h.holders.Label(nil, label), n.Holder.Stack)
+		n.Holder.MoveTo(to, b.Size(), n.Unsampled)
+		n.Holder = to
 		return nil
 	})
 }
@@ -140,22 +130,23 @@ func (s *Scope) Escape(x Handle) error {
 		return err
 	}
 	return x.update(func(h *Heap, b *Block) error {
-		g := b.Data.cache.growable
+		g := CacheOf(b).Growable
 		switch {
-		case g != nil && g.spec.scope == s && !s.closed:
-			h.chargeQuota(g.spec.scope, -g.charge(g.length))
-			h.trace.onBuffer(b, line.Line{Op: line.Escape})
-			g.joinScope(s.parent)
-			h.chargeQuota(g.spec.scope, g.charge(g.length))
+		case g != nil && g.Spec.Scope == s && !s.closed:
+			h.chargeQuota(g.Spec.Scope, -g.charge(g.Length))
+			h.emitIfRecording(Escaped, b)
+			g.joinScope(s.Parent)
+			h.chargeQuota(g.Spec.Scope, g.charge(g.Length))
 			return nil
-		case holderOf(b) == nil || b.Data.note.scope != s:
-			return errorf(ErrForeign, "%v are not in scope %q", x, s.label.Name)
+		case ScopeOf(b) != s:
+			return errorf(ErrForeign, "%v are not in scope %q", x, s.Label.Name)
 		case s.closed:
 			return s.errClosed()
 		}
-		h.trace.onBuffer(b, line.Line{Op: line.Escape})
-		if leaveScope(b); s.parent != nil {
-			s.parent.join(b)
+		h.emitIfRecording(Escaped, b)
+		leaveScope(b)
+		if s.Parent != nil {
+			s.Parent.join(b)
 		}
 		return nil
 	})
@@ -168,20 +159,21 @@ func (s *Scope) Close() (err error) {
 	var guarded []Handle // in debug mode a free waits for the device, so not under mu
 	for _, scope := range slices.Backward(s.detach()) {
 		if len(scope.growables) > 0 {
-			for _, g := range slices.SortedFunc(maps.Keys(scope.growables), func(a, b *Growable) int { return cmp.Compare(a.start, b.start) }) {
+			for _, g := range byStart(scope.growables) {
 				err = errors.Join(err, h.freeGrowable(g))
 			}
 		}
 		for next := scope.newest; next != nil; {
 			b := next
-			if next = b.Data.note.older; h.debug {
+			next = b.Data.Note.Older
+			if h.debug {
 				guarded = append(guarded, h.handleOf(b))
 			} else if failure := h.free(b); failure != nil {
 				err = errors.Join(err, failure)
 			}
 		}
-		if h.trace != nil {
-			h.trace.closeScope(scope)
+		if h.recording {
+			h.emit(Event{Op: ScopeClosed, Scope: scope})
 		}
 	}
 	slow := h.slowFree
@@ -204,7 +196,7 @@ func (s *Scope) detach() []*Scope {
 	if s.closed {
 		return nil
 	}
-	if p := s.parent; p != nil {
+	if p := s.Parent; p != nil {
 		last := len(p.children) - 1
 		p.children[s.index], p.children[last].index = p.children[last], s.index
 		p.children[last], p.children = nil, p.children[:last]

@@ -5,22 +5,23 @@ import (
 	"fmt"
 
 	"github.com/cualloc/cualloc/cudaext"
-	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/seal"
 	"github.com/cualloc/cualloc/internal/settings"
-	"github.com/cualloc/cualloc/internal/track/holders"
 	"github.com/cualloc/cualloc/internal/units"
 )
 
-// sleepState is how far a pool is from being usable. In all but awake it serves nothing. It
-// changes under mu, and under waits or growth.
-type sleepState uint8
-
-const (
-	awake    sleepState = iota
-	unusable            // it has its memory, but is being copied to the host or back
-	asleep              // its blocks stay, but have no memory, and count apart from the device's
-)
+// sleep is a pool's part in sleeping. It changes under mu, and under waits or growth.
+//
+// A pool that is not awake serves nothing. First it still has its memory, and is being copied to
+// the host. Then its account is asleep: its blocks stay, but have no memory. Waking is the reverse.
+type sleep struct {
+	suspended bool              // it is not awake
+	saved     map[*Block]*saved // while it sleeps
+	shrunk    bool              // buffers were freed while it slept
+	version   uint64            // rises whenever what a Wake needs may have changed
+	discarded bool              // its last sleep saved nothing
+}
 
 // assumedHostMemory stands in where the system does not say.
 const assumedHostMemory = 32 * units.GiB
@@ -32,74 +33,53 @@ type saved struct {
 	bytes []byte // nil on a simulated device that holds none
 }
 
-// sleeping counts all sleeping pools together.
-type sleeping struct {
-	live          holders.Amount
-	saved         int64
-	sleeps, wakes int64
-}
+func (a *Arena) errAsleep() error { return errorf(ErrAsleep, "pool %q", a.Name) }
 
-func (a *Arena) errAsleep() error { return errorf(ErrAsleep, "pool %q", a.name) }
-
-// offDevice reports whether the arena's blocks are left out of the device's counters.
-func (a *Arena) offDevice() bool { return a.traits.OnHost || a.sleep == asleep }
-
-func (a *Arena) setSleep(s sleepState) {
-	a.sleep, a.unusual = s, s != awake || a.closed || a.graph
-	a.needsChanged()
-}
+// Awake reports whether the arena's memory can be used.
+func (a *Arena) Awake() bool { return !a.suspended }
 
 // Asleep reports whether the scope's pool is anything but awake.
 func (s *Scope) Asleep() bool {
 	s.heap.mu.Lock()
 	defer s.heap.mu.Unlock()
-	return s.arena.sleep != awake
-}
-
-// Asleep reports whether the buffer is live in such a pool.
-func (x Handle) Asleep() bool {
-	if x.block == nil {
-		return false
-	}
-	h := x.block.Data.heap
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return x.live() && x.block.Data.cache.arena.sleep != awake
+	return !s.Arena.Awake()
 }
 
 // Sleep gives all memory of the scope's pool to the driver, and keeps the addresses.
 func (s *Scope) Sleep(keepContents bool) error {
-	return s.heap.checkIfDebugging(s.heap.sleep(s.arena, keepContents))
+	return s.heap.checkIfDebugging(s.heap.sleep(s.Arena, keepContents))
 }
 
 func (h *Heap) sleep(a *Arena, keepContents bool) error {
-	policy, ok := a.policy.(Remapper)
+	policy, ok := a.Policy.(Remapper)
 	if !ok && h.uncached {
-		return fmt.Errorf("cualloc: pool %q cannot sleep, since no_caching gives no pool pages: %w", a.name, errors.ErrUnsupported)
+		return fmt.Errorf("cualloc: pool %q cannot sleep, since no_caching gives no pool pages: %w", a.Name, errors.ErrUnsupported)
 	} else if !ok {
-		return fmt.Errorf("cualloc: pool %q cannot sleep, which takes a pool of Pages: %w", a.name, errors.ErrUnsupported)
+		return fmt.Errorf("cualloc: pool %q cannot sleep, which takes a pool of Pages: %w", a.Name, errors.ErrUnsupported)
 	}
 	h.waits.Lock()
 	defer h.waits.Unlock()
 	h.growth.Lock()
 	h.mu.Lock()
-	before, capturing, closed := a.sleep, h.capturing(), h.closed
-	if before == awake && !capturing && !closed {
-		a.setSleep(unusable)
+	awake, asleep, capturing, closed := a.Awake(), a.Asleep(), h.capturing(), h.closed
+	if awake && !capturing && !closed {
+		a.suspended, a.unusual = true, true
+		a.needsChanged()
+		h.sleepers++
 	}
 	h.mu.Unlock()
 	h.growth.Unlock()
 	switch {
-	case before == asleep:
+	case asleep:
 		return nil
 	case closed: // it could never wake
 		return ErrHeapClosed
 	case capturing:
-		return errorf(ErrCapture, "putting pool %q to sleep would wait for the device", a.name)
+		return errorf(ErrCapture, "putting pool %q to sleep would wait for the device", a.Name)
 	}
 
 	err := h.waitForDevice()
-	if err == nil && before == awake { // otherwise a Wake has yet to copy back what is saved
+	if err == nil && awake { // otherwise a Wake has yet to copy back what is saved
 		err = h.save(a, keepContents)
 	}
 	var slept bool
@@ -109,27 +89,15 @@ func (h *Heap) sleep(a *Arena, keepContents bool) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if slept {
-		h.trace.onPool(line.Sleep, a)
-		h.sleeping.sleeps++
+		h.emit(Event{Op: Slept, Arena: a})
+		h.ledger.Count(ledger.Sleeps, 1)
 		h.changed()
-		return Failed(fmt.Sprintf("cualloc: pool %q is asleep, but the driver failed", a.name), err)
+		return Failed(fmt.Sprintf("cualloc: pool %q is asleep, but the driver failed", a.Name), err)
 	}
-	if before == awake {
+	if awake {
 		h.wakeUp(a)
 	}
-	return fmt.Errorf("cualloc: pool %q stays awake: %w", a.name, err)
-}
-
-// activeBlocks returns the live and pending blocks of an arena. It needs mu.
-func (a *Arena) activeBlocks() (active []*Block) {
-	for _, first := range a.segments(func(*Cache) bool { return true }) {
-		for b := first; b != nil; b = b.Next() {
-			if b.Data.state == live || b.Data.state == pending {
-				active = append(active, b)
-			}
-		}
-	}
-	return active
+	return fmt.Errorf("cualloc: pool %q stays awake: %w", a.Name, err)
 }
 
 // save copies to the host what must survive. It needs waits.
@@ -139,13 +107,13 @@ func (h *Heap) save(a *Arena, keepContents bool) error {
 	var all []*saved
 	a.saved = map[*Block]*saved{}
 	if keepContents {
-		for _, b := range a.activeBlocks() { // a pending one may be a graph's input
+		for b := range a.ActiveBlocks { // a pending one may be a graph's input
 			s := &saved{start: cudaext.Ptr(b.Addr()), size: b.Size()}
 			a.saved[b], all, total = s, append(all, s), total+s.size
 		}
 	}
-	others := h.sleeping.saved
-	h.sleeping.saved += total
+	others := h.savedBytes
+	h.savedBytes += total
 	a.discarded = !keepContents
 	h.mu.Unlock()
 
@@ -181,7 +149,7 @@ func (h *Heap) sleepLimit(saved int64) int64 {
 // dropSaved needs mu.
 func (h *Heap) dropSaved(a *Arena, b *Block) {
 	if s := a.saved[b]; s != nil {
-		h.sleeping.saved -= s.size
+		h.savedBytes -= s.size
 		delete(a.saved, b)
 	}
 }
@@ -191,65 +159,32 @@ func (h *Heap) wakeUp(a *Arena) {
 	for b := range a.saved {
 		h.dropSaved(a, b)
 	}
-	a.saved, a.shrunk = nil, false
-	a.setSleep(awake)
+	a.saved, a.shrunk, a.suspended, a.unusual = nil, false, false, a.Closed || a.Graph
+	a.needsChanged()
+	h.sleepers--
 }
 
-// countOnDevice moves an active block of a sleeping pool into the device's counters, with
-// sign 1, or out of them, with -1. It needs mu.
-func (h *Heap) countOnDevice(b *Block, sign int64) {
-	n, kind, size := &h.counters, b.Data.cache.kind, sign*b.Size()
-	n.requestedBytes.current[kind] += sign * b.Data.requested
-	if b.Data.state == pending {
-		n.pending.current[kind] += sign
-		n.pendingBytes.current[kind] += size
-		return
-	}
-	n.allocations.current[kind] += sign
-	n.allocatedBytes.current[kind] += size
-	h.sleeping.live = h.sleeping.live.Plus(holders.Amount{Buffers: -sign, Bytes: -size})
-}
-
-// fallAsleep follows the unmapping of an arena's pages. It needs mu.
-func (h *Heap) fallAsleep(a *Arena) {
-	for _, b := range a.activeBlocks() {
-		h.countOnDevice(b, -1)
-		if a.discarded {
-			b.Data.flags &^= guarded
+// changeSides follows the unmapping of an arena's pages, or their mapping. It needs mu.
+func (h *Heap) changeSides(a *Arena, asleep bool) {
+	if asleep && a.discarded {
+		for b := range a.ActiveBlocks {
+			b.Data.Flags &^= ledger.Guarded
 		}
 	}
-	h.changeSides(a, asleep)
-	h.recordPoolReleased(a)
+	h.emit(Event{Op: Moving, Arena: a})
+	h.ledger.SetAsleep(&a.Account, asleep)
+	h.emit(Event{Op: Moved, Arena: a})
+	a.needsChanged()
 }
 
-// regainMemory follows their mapping. It needs mu.
-func (h *Heap) regainMemory(a *Arena) {
-	n := &h.counters
-	before := *n
-	for _, b := range a.activeBlocks() {
-		h.countOnDevice(b, 1)
-	}
-	// The sleep counted as a removal, and totals never fall.
-	n.allocations.countRiseFrom(&before.allocations)
-	n.allocatedBytes.countRiseFrom(&before.allocatedBytes)
-	n.requestedBytes.countRiseFrom(&before.requestedBytes)
-	n.pending.observe(&n.allocations)
-	n.pendingBytes.observe(&n.allocatedBytes)
-	h.changeSides(a, unusable)
-}
-
-// freeWhileAsleep counts a block on the device again, for the usual free to take it off. It
-// needs mu.
-func (h *Heap) freeWhileAsleep(b *Block) {
-	a := b.Data.cache.arena
-	if !a.graph { // which keeps all its pages
+// freeWhileAsleep comes before any free, while any pool is not awake. It needs mu.
+func (h *Heap) freeWhileAsleep(b *Block, pending bool) {
+	a := CacheOf(b).Arena
+	if !a.Awake() && !a.Graph { // a graph's keeps all its pages
 		a.shrunk = true
 		a.needsChanged()
 	}
-	if !h.capturing() { // or a graph may go on reading it
+	if !pending || !h.capturing() { // or a graph may go on reading it
 		h.dropSaved(a, b)
-	}
-	if a.sleep == asleep {
-		h.countOnDevice(b, 1)
 	}
 }

@@ -1,14 +1,10 @@
 package heap
 
 import (
-	"maps"
-
-	"github.com/cualloc/cualloc/internal/format/trace/line"
-	"github.com/cualloc/cualloc/internal/track/history"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/track/holders"
 	"github.com/cualloc/cualloc/internal/track/steps"
 	"github.com/cualloc/cualloc/stats"
-	"github.com/cualloc/cualloc/stats/snapshot"
 )
 
 // Nothing in this file walks the blocks.
@@ -21,29 +17,10 @@ func (h *Heap) Stats() stats.Stats {
 }
 
 func (h *Heap) stats() stats.Stats {
-	n, graphs := &h.counters, h.graphBytes()
-	s := stats.Stats{
-		RequestedBytes: n.requestedBytes.byKind(), AllocatedBytes: n.allocatedBytes.byKind(),
-		ActiveBytes: n.pendingBytes.plus(n.allocatedBytes).byKind(), InactiveSplitBytes: n.splitBytes.byKind(),
-		ReservedBytes: n.reservedBytes.byKind(), GraphBytes: graphs[Small] + graphs[Large],
-		Allocations: n.allocations.byKind(), Active: n.pending.plus(n.allocations).byKind(),
-		InactiveSplit: n.splits.byKind(), Segments: n.segments.byKind(),
-		OversizeAllocations: n.oversizeAllocations.Stat(), OversizeSegments: n.oversizeSegments.Stat(), MaxSplitSize: h.rules.maxSplit,
-		Hits: n.allocations.everAdded() - n.servedMisses, Misses: n.misses, Retries: n.retries,
-		SyncAllStreams: n.syncAllStreams, DeviceAllocs: n.deviceAllocs, DeviceFrees: n.deviceFrees,
-		Pages: n.pages, Overflow: h.overflowStats(), Driver: h.device.Calls(),
-	}
-	s.Growables = int64(len(h.growables))
-	s.Sleep = stats.Sleep{LiveBytes: h.sleeping.live.Bytes, HostBytes: h.sleeping.saved, Sleeps: h.sleeping.sleeps, Wakes: h.sleeping.wakes}
-	p := n.peaks(sinceReset)
-	s.RequestedBytes.All.Peak, s.AllocatedBytes.All.Peak = p.Requested, p.Allocated
-	s.ActiveBytes.All.Peak, s.ReservedBytes.All.Peak = p.Active, p.Reserved
-	if s.MaxSplitSize == Unset {
-		s.MaxSplitSize = -1
-	}
-	for _, count := range n.failures {
-		s.Failures += count
-	}
+	s := h.ledger.Stats()
+	graphs, _ := h.graphBytes()
+	s.GraphBytes, s.Growables, s.Sleep.HostBytes = graphs[ledger.Small]+graphs[ledger.Large], int64(len(h.growables)), h.savedBytes
+	s.Collections, s.Driver = h.Pressure.Collector.Runs(), h.device.Calls()
 	s.Driver.RecordEvent += h.fences.Records
 	s.Driver.QueryEvent += h.fences.Queries
 	return s
@@ -53,28 +30,29 @@ func (h *Heap) stats() stats.Stats {
 func (h *Heap) Bytes() (allocated, reserved int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.counters.allocatedBytes.total(), h.counters.reservedBytes.total()
+	n := h.ledger.Figures()
+	return n.Allocated, n.Reserved
 }
+
+// ResetPeaks lowers every peak to its current value.
+func (h *Heap) ResetPeaks() { h.Read(func(View) { h.ledger.ResetPeaks() }) }
 
 // Reading returns the heap's part of a reading. Its RecentPeaks are those since the last.
 func (h *Heap) Reading() stats.Reading {
-	bound := h.overflowBound()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	r := stats.Reading{
-		Stats: h.stats(), RequestSizes: h.counters.requestSizes, FailuresByCause: maps.Clone(h.counters.failures),
-		LimitBytes: max(0, min(h.rules.ceiling, h.total)), SmallGraphBytes: h.graphBytes()[Small],
-		RecentPeaks: h.counters.restart(sinceReading), BytesByLabel: map[string]int64{"": 0}, OverflowLimitBytes: bound,
-		Quotas: h.quotaFigures(),
-	}
+	s, r := h.stats(), h.ledger.Reading()
+	graphs, _ := h.graphBytes()
+	r.Stats, r.SmallGraphBytes, r.Quotas = s, graphs[ledger.Small], h.View().QuotasByLabel()
+	r.LimitBytes, r.BytesByLabel = max(0, min(h.ledger.Rules.Ceiling, h.info.TotalBytes)), map[string]int64{"": 0}
 	for _, held := range h.holdings() {
 		if held.Bytes > 0 {
 			r.BytesByLabel[held.Key().Label] += held.Bytes
 		}
 	}
 	for a := range h.arenas {
-		for c := range a.caches {
-			if b := c.free.Largest(); b != nil && !a.graph && !a.offDevice() {
+		for c := range a.Caches() {
+			if b := c.Free().Largest(); b != nil && !a.Graph && !a.OffDevice() {
 				r.LargestFreeBytes = max(r.LargestFreeBytes, b.Size())
 			}
 		}
@@ -83,7 +61,7 @@ func (h *Heap) Reading() stats.Reading {
 }
 
 // holdings needs mu.
-func (h *Heap) holdings() []holders.Holding { return h.holders.Holdings(h.live()) }
+func (h *Heap) holdings() []holders.Holding { return h.holders.Holdings(h.ledger.Live()) }
 
 // Holders returns who holds the live buffers, largest first.
 func (h *Heap) Holders() []holders.Summary {
@@ -97,19 +75,30 @@ func (h *Heap) Holders() []holders.Summary {
 func (h *Heap) Sites() []stats.Site {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	n, o := &h.counters, h.overflowStats()
-	ever := holders.Amount{Buffers: n.allocations.everAdded() + o.Allocations.Added, Bytes: n.allocatedBytes.everAdded() + o.AllocatedBytes.Added}
-	return h.holders.Sites(h.live(), ever, h.rules.stackInterval > 1)
+	return h.holders.Sites(h.ledger.Live(), h.ledger.Ever(), h.stackInterval > 1)
 }
 
 // EndStep records the end of a step of the program's loop, and returns its figures.
 func (h *Heap) EndStep() steps.End {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.history.Add(history.Event{Action: snapshot.Step})
-	h.trace.change(line.Line{Op: line.Step, Flags: line.Marked})
-	n := &h.counters
-	end := steps.End{Live: h.live(), Peak: max(n.restart(thisStep).Allocated, h.overflow.endStep()), Dropped: n.droppedBytes, Holdings: h.holdings()}
-	n.droppedBytes = 0
-	return end
+	h.emit(Event{Op: StepEnded})
+	peak, dropped := h.ledger.EndStep()
+	return steps.End{Live: h.ledger.Live(), Peak: peak, Dropped: dropped, Holdings: h.holdings()}
+}
+
+// CountFailure counts an out-of-memory error, at which so much was free on the device. r is nil
+// for the refusal of a quota, since whoever reads of that failure would blame the device.
+func (h *Heap) CountFailure(r *Request, cause string, free int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.ledger.CountFailures(cause, 1)
+	if r == nil {
+		return
+	}
+	h.emit(Event{Op: OutOfMemory, Spec: &r.Spec, Arena: r.Cache.Arena, Bytes: free})
+	h.deny(Exhausted, r.Spec)
+	if r.Spec.Waiter != nil {
+		r.Spec.Waiter.denied = true
+	}
 }

@@ -1,12 +1,13 @@
 package heap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync/atomic"
 
 	"github.com/cualloc/cualloc/cudaext"
-	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 )
 
 // noStream is the id of the owner of the unowned caches.
@@ -26,9 +27,8 @@ type Stream struct {
 	created bool  // by the allocator, which must destroy it
 	index   int   // in Heap.open
 	waiters waiterSet
-	traced  *tracer // that has opened it
 
-	key       foreignKey    // zero unless it is foreign
+	key       adoptedKey    // zero unless it is adopted
 	driverID  atomic.Uint64 // 0 until it is known
 	hadMemory bool          // ever, so its work may use some
 }
@@ -42,6 +42,12 @@ func (s *Stream) ID() int64 { return max(s.id, 0) }
 // Unowned reports whether s stands for the retired streams whose work has completed.
 func (s *Stream) Unowned() bool { return s.id == noStream }
 
+// Retired reports whether the stream is closed. It needs growth or mu.
+func (s *Stream) Retired() bool { return s.queue.Retired() }
+
+// passedOn reports whether s is retired, and its cache has gone to the others. It needs mu.
+func (h *Heap) passedOn(s *Stream) bool { return s.Retired() && h.retiring[&s.queue] == nil }
+
 func (h *Heap) resolve(s *Stream) *Stream {
 	if s == nil {
 		return h.legacy
@@ -54,7 +60,7 @@ func (h *Heap) checkStream(s *Stream) error {
 	switch {
 	case s.heap != h:
 		return errorf(ErrForeign, "stream %d", s.id)
-	case s.queue.Retired():
+	case s.Retired():
 		return errorf(ErrStream, "stream %d was retired, or destroyed by its owner", s.id)
 	}
 	return nil
@@ -68,23 +74,23 @@ func (h *Heap) newStream(handle cudaext.Stream) *Stream {
 	return s
 }
 
-// addStream adds a stream that is not foreign, in place of any that had its handle. It needs mu.
+// addStream adds a stream that is not adopted, in place of any that had its handle. It needs mu.
 func (h *Heap) addStream(handle cudaext.Stream) *Stream {
-	if dead := h.foreign.known[foreignKey{handle: handle}].Value(); dead != nil {
+	if dead := h.adopted.known[adoptedKey{handle: handle}].Value(); dead != nil {
 		h.abandon(dead)
 	}
 	s := h.newStream(handle)
 	s.index = len(h.open)
 	h.streams[handle], h.open = s, append(h.open, s)
-	h.trace.open(s)
+	h.emit(Event{Op: StreamOpened, Stream: s})
 	return s
 }
 
 // unlist forgets the handle of a stream that is being retired. It needs mu.
 func (h *Heap) unlist(s *Stream) {
-	h.foreign.slot(s.driverID.Load()).CompareAndSwap(s, nil)
-	if s.Foreign() {
-		delete(h.foreign.known, s.key)
+	h.adopted.slot(s.driverID.Load()).CompareAndSwap(s, nil)
+	if s.Adopted() {
+		delete(h.adopted.known, s.key)
 	} else {
 		if h.streams[s.Handle()] == s {
 			delete(h.streams, s.Handle())
@@ -141,7 +147,7 @@ func (h *Heap) retire(s *Stream) (afterClose bool, err error) {
 		return false, errorf(ErrCapture, "stream %d cannot be retired while it is captured", s.id)
 	}
 	h.mu.Lock()
-	if s.queue.Retired() {
+	if s.Retired() {
 		h.mu.Unlock()
 		return false, nil
 	}
@@ -152,12 +158,12 @@ func (h *Heap) retire(s *Stream) (afterClose bool, err error) {
 
 	h.mu.Lock()
 	h.fences.AddSpare(event)
-	if !s.queue.Retired() { // it may have been abandoned meanwhile
-		h.trace.retire(s, 0)
+	if !s.Retired() { // it may have been abandoned meanwhile
+		h.emit(Event{Op: Retiring, Stream: s})
 		h.unlist(s)
 		h.retiring[&s.queue] = s
 		err = errors.Join(err, noEvent, h.fences.Retire(&s.queue, nil))
-		h.trace.forget(s)
+		h.emit(Event{Op: Retired, Stream: s})
 	}
 	h.mu.Unlock()
 
@@ -184,22 +190,22 @@ func (h *Heap) takeEvent() (cudaext.Event, error) {
 
 // fenceCompleted takes a pending block, or nil for a stream's last fence. It needs mu.
 func (h *Heap) fenceCompleted(q *queue, b *Block) {
-	if b != nil && b.Data.state == anchor {
-		h.tailFenceCompleted(b.Data.cache.growable)
+	if b != nil && b.Data.State == ledger.Anchor {
+		h.tailFenceCompleted(CacheOf(b).Growable)
 		return
 	}
 	if b != nil {
-		h.stopWaiting(b)
+		h.settle(b)
 		return
 	}
 	s := h.retiring[q]
 	delete(h.retiring, q)
-	h.recordRetired(s)
+	h.emit(Event{Op: CachePassedOn, Stream: s})
 	passOn := func(caches [2]*Cache) {
 		for _, c := range caches {
-			for segment := range c.segments {
+			for segment := range c.Segments() {
 				h.waiter.freed(0)
-				c.arena.unowned[c.kind].takeOver(segment)
+				h.transfer(segment, c.Unowned())
 			}
 		}
 	}
@@ -208,6 +214,12 @@ func (h *Heap) fenceCompleted(q *queue, b *Block) {
 		passOn(caches)
 		s.leave(a)
 	}
+}
+
+// transfer gives a segment to another cache of its arena. It needs mu.
+func (h *Heap) transfer(segment *ledger.Segment, to *Cache) {
+	h.ledger.Transfer(segment, &to.Cache)
+	to.Stream.hadMemory = true
 }
 
 func (s *Stream) leave(a *Arena) {
@@ -221,7 +233,7 @@ func (x Handle) RecordStream(s *Stream) error {
 	if x.block == nil {
 		return nil
 	}
-	h := x.block.Data.heap
+	h := heapOf(x.block)
 	s = h.resolve(s)
 	h.mu.Lock()
 	done, err := h.addUse(x, s, false)
@@ -231,13 +243,12 @@ func (x Handle) RecordStream(s *Stream) error {
 		event, noEvent := h.takeEvent()
 		h.mu.Lock()
 		h.fences.AddSpare(event)
-		if _, err = h.addUse(x, s, true); err == nil {
-			err = wrap(noEvent)
-		}
+		_, err = h.addUse(x, s, true)
+		err = cmp.Or(err, wrap(noEvent))
 		h.mu.Unlock()
 	}
 	if slow {
-		h.FlushTraceIfDue()
+		h.FlushIfDue()
 	}
 	return h.checkIfDebugging(err)
 }
@@ -248,20 +259,20 @@ func (h *Heap) addUse(x Handle, s *Stream, evenWithoutEvent bool) (done bool, er
 	switch {
 	case s.heap == h && !x.live():
 		return true, x.errStale()
-	case s.heap != h || s.queue.Retired():
+	case s.heap != h || s.Retired():
 		return true, h.checkStream(s)
-	case s != r.cache.stream:
+	case s != CacheOf(x.block).Stream:
 		q := &s.queue
 		if s.PerThread() { // so that a capture puts off its events too
 			q = &h.legacy.queue
 		}
-		if !h.fences.AddUse(&r.uses, q, evenWithoutEvent) {
+		if !h.fences.AddUse(&r.Uses, q, evenWithoutEvent) {
 			return false, nil
 		}
-		r.flags |= recorded
+		r.Flags |= ledger.Recorded
 	}
-	if h.trace != nil {
-		h.trace.onBuffer(x.block, line.Line{Op: line.Record, Stream: h.trace.stream(s)})
+	if h.recording {
+		h.emit(Event{Op: Used, Block: x.block, Stream: s})
 	}
 	return true, nil
 }

@@ -2,10 +2,9 @@ package heap
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 
-	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 )
 
 // Waiter is the heap's side of a call that waits for memory. It makes room on the
@@ -13,13 +12,13 @@ import (
 type Waiter struct {
 	heap  *Heap
 	spec  Spec
-	sizes []int64
+	Sizes []int64
 	woken chan struct{}
 
 	// Guarded by mu.
 	attemptedAt uint64 // the latest serial at the last attempt
 	events      Events
-	traced      bool // as having got nothing
+	denied      bool // the observer has heard that it got nothing
 }
 
 // Events is what has happened since [Waiter.BeginAttempt].
@@ -33,55 +32,56 @@ type Events struct {
 
 // NewWaiter returns a waiter for sizes that are otherwise as spec says.
 func (h *Heap) NewWaiter(spec Spec, sizes []int64) *Waiter {
-	w := &Waiter{heap: h, spec: spec, sizes: sizes}
-	w.spec.waiter = w
+	w := &Waiter{heap: h, spec: spec, Sizes: sizes}
+	w.spec.Call, w.spec.Waiter = WaitCall, w
 	return w
 }
 
-// Finish tells a trace how the call ended.
+// Finish tells the observer how the call ended.
 func (w *Waiter) Finish(buffers []Handle, err error) {
-	w.heap.withTracer(func(t *tracer) {
-		if err != nil && (!w.traced || errors.As(err, new(*QuotaError))) {
-			w.traceDenial(t, err)
+	h := w.heap
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err != nil && (!w.denied || Refusal(err) != nil) {
+		w.deny(denialOf(err))
+	}
+	var before int64
+	for _, x := range buffers {
+		if h.recording && x.block != nil && x.live() {
+			h.emit(Event{Op: Granted, Block: x.block, Bytes: before})
+			before++
 		}
-		how := line.Wait
-		for _, x := range buffers {
-			if x.block != nil && x.live() && t.list(x.block, how) {
-				how = line.Also
-			}
-		}
-	})
+	}
 }
 
-// traceDenial needs mu.
-func (w *Waiter) traceDenial(t *tracer, err error) {
-	if slices.ContainsFunc(w.sizes, func(size int64) bool { return size < 0 || size > maxRequest }) {
-		return
+// deny needs mu.
+func (w *Waiter) deny(op Op) {
+	if !slices.ContainsFunc(w.Sizes, func(size int64) bool { return size < 0 || size > ledger.MaxRequest }) {
+		spec := w.spec
+		spec.Size, w.denied = 0, true
+		w.heap.deny(op, spec)
 	}
-	spec := w.spec
-	spec.Size, w.traced = 0, true
-	t.deniedFor(&spec, 0, err)
 }
 
 // Spec returns the allocation of the i-th size.
 func (w *Waiter) Spec(i int) Spec {
 	spec := w.spec
-	spec.Size = w.sizes[i]
+	spec.Size = w.Sizes[i]
 	return spec
 }
 
 // Total returns one request for all the sizes, to explain a failure with.
 func (w *Waiter) Total(need int64) *Request {
-	r := &Request{spec: w.spec, Size: need}
-	r.spec.Size = 0
-	for _, size := range w.sizes {
-		r.spec.Size = min(r.spec.Size+size, need)
+	r := &Request{Spec: w.spec, Size: need, isSum: true}
+	r.Spec.Size = 0
+	for _, size := range w.Sizes {
+		r.Spec.Size = min(r.Spec.Size+size, need)
 	}
 	return r
 }
 
-// Demand is what a waiter needs.
-type Demand struct {
+// Need is what a waiter needs.
+type Need struct {
 	Bytes    int64 // after rounding
 	Cached   int64 // of the sizes that, each by itself, a cached block fits
 	Capacity int64 // the most that could ever be live
@@ -93,49 +93,50 @@ type Demand struct {
 	Events
 }
 
-// Demand returns an error if the allocation is not valid, or no longer, or is larger than a quota.
-func (w *Waiter) Demand() (d Demand, err error) {
+// Need returns an error if the allocation is not valid, or no longer, or is larger than a quota.
+func (w *Waiter) Need() (d Need, err error) {
 	h := w.heap
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.fences.Busy() && h.fences.Due() {
-		if err := pollError(h.fences.PollDue()); err != nil {
-			return d, err
-		}
+	if err := h.pollIfDue(); err != nil {
+		return d, err
 	}
 	spec := w.spec
 	spec.Size = 0
-	arena, err := h.validate(&spec)
-	for _, spec.Size = range w.sizes {
-		_, invalid := h.validate(&spec)
-		if err = cmp.Or(err, invalid); err != nil || spec.Size == 0 {
+	arena, err := spec.goal.validate(h, spec)
+	for _, spec.Size = range w.Sizes {
+		_, invalid := spec.goal.validate(h, spec)
+		err = cmp.Or(err, invalid)
+		if err != nil || spec.Size == 0 {
 			continue
 		}
-		size := h.sizeOf(&spec)
-		d.Bytes = min(d.Bytes+size, 2*maxRequest)
-		for _, c := range []*Cache{h.cachesOf(arena, spec.stream)[KindOf(size)], arena.unowned[KindOf(size)]} {
-			if !spec.waking && h.fits(c, c.free.BestFit(size), size) {
+		size := spec.goal.size(h, spec)
+		d.Bytes = min(d.Bytes+size, 2*ledger.MaxRequest)
+		for _, c := range []*Cache{h.cachesOf(arena, spec.Stream)[ledger.KindOf(size)], arena.unowned[ledger.KindOf(size)]} {
+			if spec.IsBuffer() && h.fits(c, c.BestFit(size), size) {
 				d.Cached += size
 				break
 			}
 		}
 	}
-	if d.Capacity = h.rules.ceiling; !h.uncached {
-		d.Capacity -= d.Capacity % Granule
+	d.Capacity = h.ledger.Rules.Ceiling
+	if !h.uncached {
+		d.Capacity -= d.Capacity % ledger.Granule
 	}
-	d.Captured, d.Events = err == nil && h.captures[&spec.stream.queue] != nil, w.events
-	if err == nil && spec.scope.underQuota() {
-		for q := spec.scope.quota; q != nil; q = q.outer {
-			if d.Quotas = append(d.Quotas, q.scope); d.Bytes > q.limit {
-				return d, q.refusal(w.Total(d.Bytes).Requested(), d.Bytes)
+	d.Captured, d.Events = err == nil && h.captures[&spec.Stream.queue] != nil, w.events
+	if err == nil && spec.Scope.underQuota() {
+		for q := spec.Scope.quota; q != nil; q = q.outer {
+			d.Quotas = append(d.Quotas, q.scope)
+			if d.Bytes > q.limit {
+				return d, q.refusal(w.Total(d.Bytes).Spec.Size, d.Bytes)
 			}
 		}
-		d.OverQuota = h.checkQuota(spec.scope, d.Bytes)
+		d.OverQuota = h.checkQuota(spec.Scope, d.Bytes, d.Bytes)
 	}
 	return d, err
 }
 
-// WatchQuota returns nil if the quota of one of [Demand.Quotas] has room for n bytes. Otherwise
+// WatchQuota returns nil if the quota of one of [Need.Quotas] has room for n bytes. Otherwise
 // it has the waiter woken when its use falls. Only one waiter at a time may watch a quota.
 func (w *Waiter) WatchQuota(s *Scope, n int64) *QuotaError {
 	w.heap.mu.Lock()
@@ -165,9 +166,9 @@ func (s waiterSet) wake() {
 
 // sets returns the lists of what the allocation depends on.
 func (w *Waiter) sets() []*waiterSet {
-	sets := []*waiterSet{&w.spec.stream.waiters, &w.heap.arenaOf(w.spec.scope).waiters}
-	if w.spec.scope != nil {
-		sets = append(sets, &w.spec.scope.waiters)
+	sets := []*waiterSet{&w.spec.Stream.waiters, &w.heap.arenaOf(w.spec.Scope).waiters}
+	if w.spec.Scope != nil {
+		sets = append(sets, &w.spec.Scope.waiters)
 	}
 	return sets
 }
@@ -203,7 +204,7 @@ func (w *Waiter) Watch() error {
 	h := w.heap
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.waiter, h.wakeUpTo = w, h.serial
+	h.waiter, h.wakeUpTo = w, h.ledger.Serial()
 	return h.poll()
 }
 
@@ -211,7 +212,7 @@ func (w *Waiter) Watch() error {
 func (w *Waiter) BeginAttempt() {
 	w.heap.mu.Lock()
 	defer w.heap.mu.Unlock()
-	w.attemptedAt, w.heap.wakeUpTo, w.events = w.heap.serial, w.heap.serial, Events{}
+	w.attemptedAt, w.heap.wakeUpTo, w.events = w.heap.ledger.Serial(), w.heap.ledger.Serial(), Events{}
 }
 
 // EndAttempt ends a failed attempt, in which the waiter made own buffers. If others
@@ -220,11 +221,9 @@ func (w *Waiter) EndAttempt(own int) {
 	h := w.heap
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	w.events.Freed = w.events.Freed || h.serial-w.attemptedAt > uint64(own)
-	w.attemptedAt, h.wakeUpTo = h.serial, h.serial
-	if h.trace != nil { // it has emptied the cache
-		w.traceDenial(h.trace, nil)
-	}
+	w.events.Freed = w.events.Freed || h.ledger.Serial()-w.attemptedAt > uint64(own)
+	w.attemptedAt, h.wakeUpTo = h.ledger.Serial(), h.ledger.Serial()
+	w.deny(Denied) // it has emptied the cache
 }
 
 // wake needs mu. A nil waiter is allowed.

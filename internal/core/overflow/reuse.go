@@ -1,9 +1,8 @@
 package overflow
 
 import (
-	"slices"
-
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/units"
 )
 
@@ -16,17 +15,17 @@ const (
 
 // snug reports whether b's segment is at most about twice the request. A small, long-lived
 // buffer in a larger one would keep all of it from the host.
-func snug(r *heap.Request, b *heap.Block) bool { return b.Segment().Size() <= 2*r.Size+heap.Granule }
+func snug(r *heap.Request, b *heap.Block) bool { return b.Segment().Size() <= 2*r.Size+ledger.Granule }
 
 func anyBlock(*heap.Request, *heap.Block) bool { return true }
 
 // reuse serves r from the best free block that suits, and reports whether r is done.
 func (p *policy) reuse(r *heap.Request, suits func(*heap.Request, *heap.Block) bool) bool {
-	if p.host.Settings().NoCaching {
+	if p.backend.Settings().NoCaching {
 		return false
 	}
-	p.host.Claim(func(v heap.View) {
-		for _, c := range []*heap.Cache{r.Cache, v.Unowned(r.Cache.Arena(), r.Cache.Kind())} {
+	p.backend.Claim(func(v heap.Claim) {
+		for _, c := range []*heap.Cache{r.Cache, r.Cache.Unowned()} {
 			if b := firstThatSuits(c, r, suits); b != nil {
 				v.Serve(r, b)
 				return
@@ -42,7 +41,8 @@ func firstThatSuits(c *heap.Cache, r *heap.Request, suits func(*heap.Request, *h
 		if suits(r, b) {
 			return b
 		}
-		if looks++; looks == mostLooks {
+		looks++
+		if looks == mostLooks {
 			break
 		}
 	}
@@ -52,21 +52,17 @@ func firstThatSuits(c *heap.Cache, r *heap.Request, suits func(*heap.Request, *h
 // cluttered reports whether r's stream has outgrown far more than was ever needed at once.
 // Locked memory is too dear to gather up to the bound. Other streams may need theirs again.
 func (p *policy) cluttered(r *heap.Request) bool {
-	u := p.host.Usage().Overflow
+	u := p.backend.Usage().Overflow
 	spare := max(2*u.ActiveBytes.Peak, leastClutter)
 	if u.ReservedBytes.Current-u.ActiveBytes.Current <= spare {
 		return false
 	}
-	p.host.Claim(func(v heap.View) {
-		for _, b := range idleSegments(v, r.Cache.Arena()) {
-			if c := heap.CacheOf(b); c == r.Cache || c.Stream().Unowned() {
+	p.backend.Claim(func(v heap.Claim) {
+		for _, b := range v.IdleSegments(r.Cache.Arena) {
+			if c := heap.CacheOf(b); c == r.Cache || c.Stream.Unowned() {
 				spare -= b.Size()
 			}
 		}
 	})
 	return spare < 0
-}
-
-func idleSegments(v heap.View, arenas ...*heap.Arena) []*heap.Block {
-	return slices.DeleteFunc(v.Segments(arenas...), func(b *heap.Block) bool { return !b.Whole() || !heap.CacheOf(b).IsFree(b) })
 }

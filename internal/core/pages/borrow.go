@@ -1,6 +1,9 @@
 package pages
 
-import "github.com/cualloc/cualloc/internal/core/heap"
+import (
+	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/core/ledger"
+)
 
 // skippedPerDoubling is how many free blocks without an idle page the search passes
 // before it goes on with blocks of twice the size.
@@ -16,35 +19,37 @@ const closeFit, anyFit fit = false, true
 
 // borrow claims idle pages: first those that need no event, then those that make no
 // stream wait for another.
-func (p *policy) borrow(f *filling, kind heap.Kind, fit fit) {
+func (p *policy) borrow(f *filling, kind ledger.Kind, fit fit) {
 	if f.lacking() <= 0 || f.usage.Capturing {
 		return
 	}
-	p.host.Claim(func(v heap.View) {
-		arena, own := f.request.Cache.Arena(), v.Sibling(f.request.Cache, kind)
-		if kind == heap.Large {
-			for _, c := range v.Spares(sparesAsked) {
+	p.backend.Claim(func(v heap.Claim) {
+		arena, own := f.request.Cache.Arena, v.CacheIn(f.request.Cache.Arena, f.request.Cache.Stream, kind)
+		if kind == ledger.Large {
+			for _, c := range v.Donors(donorsAsked) {
 				if fit == anyFit || !f.sparesTails || !v.MayGrow(c) {
 					p.borrowFrom(v, f, fit, c)
 				}
 			}
 		}
-		if arena.Traits().Moves {
-			p.borrowFrom(v, f, fit, v.Unowned(arena, kind))
+		if arena.Traits.Moves {
+			p.borrowFrom(v, f, fit, own.Unowned())
 			p.borrowFrom(v, f, fit, own)
 		}
-		if !v.Main().Traits().Moves {
+		if !v.Main().Traits.Moves {
 			return
 		}
 		if arena != v.Main() { // a pool borrows from the allocator's own cache, but does not lend
-			p.borrowFrom(v, f, fit, v.Unowned(v.Main(), kind))
-			if own.Stream().Foreign() { // the round leaves those out
-				p.borrowFrom(v, f, fit, v.InMain(own, kind))
+			inMain := v.CacheIn(v.Main(), own.Stream, kind)
+			p.borrowFrom(v, f, fit, inMain.Unowned())
+			if own.Stream.Adopted() { // the round leaves those out
+				p.borrowFrom(v, f, fit, inMain)
 			}
 		}
 		// Each miss goes on round the streams from the last that lent.
-		for asked := 0; asked < min(v.Streams(), lendersAsked) && f.lacking() > 0; asked++ {
-			if c := v.CacheAt(p.lender%v.Streams(), kind); c != own {
+		streams := v.Created()
+		for asked := 0; asked < min(len(streams), lendersAsked) && f.lacking() > 0; asked++ {
+			if c := v.CacheIn(v.Main(), streams[p.lender%len(streams)], kind); c != own {
 				p.borrowFrom(v, f, fit, c)
 			}
 			if f.lacking() > 0 {
@@ -55,8 +60,8 @@ func (p *policy) borrow(f *filling, kind heap.Kind, fit fit) {
 }
 
 // borrowFrom takes from the smallest free blocks, which are the least use as they are.
-func (p *policy) borrowFrom(v heap.View, f *filling, fit fit, c *heap.Cache) {
-	if c.Backed() == 0 || c.Stream().Foreign() && c.Stream() != f.request.Cache.Stream() {
+func (p *policy) borrowFrom(v heap.Claim, f *filling, fit fit, c *heap.Cache) {
+	if c.Backed() == 0 || c.Stream.Adopted() && c.Stream != f.request.Cache.Stream {
 		return
 	}
 	var runs []run
@@ -70,7 +75,10 @@ func (p *policy) borrowFrom(v heap.View, f *filling, fit fit, c *heap.Cache) {
 			}
 			if pages := f.accept(p.idlePages(b, f.lacking()), fit, aliasRoom); len(pages) > 0 {
 				runs = append(runs, claimRun(v, b, pages))
-			} else if skipped++; skipped == skippedPerDoubling {
+				continue
+			}
+			skipped++
+			if skipped == skippedPerDoubling {
 				floor = 2 * b.Size()
 				break
 			}
@@ -85,7 +93,7 @@ func (p *policy) borrowFrom(v heap.View, f *filling, fit fit, c *heap.Cache) {
 func (f *filling) accept(pages []*page, fit fit, aliasRoom int) []*page {
 	for i, pg := range pages {
 		spare := pg.size - f.lacking()
-		if fit == closeFit && spare >= max(f.lacking(), heap.Granule) || f.size+pg.size > f.holeSize || f.moved == aliasRoom {
+		if fit == closeFit && spare >= max(f.lacking(), ledger.Granule) || f.size+pg.size > f.holeSize || f.moved == aliasRoom {
 			return pages[:i]
 		}
 		f.size += pg.size

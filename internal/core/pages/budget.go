@@ -80,7 +80,7 @@ func (p *policy) book(f *filling) {
 		a.hasLost, a.trades = false, a.trades+1
 	}
 	for _, l := range f.loans {
-		if l.from.Stream() != f.request.Cache.Stream() {
+		if l.from.Stream != f.request.Cache.Stream {
 			lender := accountOf(l.from)
 			lender.hasLost, lender.lent = true, lender.lent+l.size
 		}

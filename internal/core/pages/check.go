@@ -60,7 +60,7 @@ func checkBacking(all iter.Seq[*heap.Block], pages []*page, stale map[*heap.Bloc
 			continue
 		}
 		for backedTo = max(backedTo, b.Addr()); backedTo < b.End(); backedTo, pages = pages[0].end(), pages[1:] {
-			if len(pages) == 0 || pages[0].home != backedTo || pages[0].kind != c.Kind() {
+			if len(pages) == 0 || pages[0].home != backedTo || pages[0].kind != c.Kind {
 				return fmt.Errorf("block %#x has no page of its kind at %#x", b.Addr(), backedTo)
 			}
 		}

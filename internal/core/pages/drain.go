@@ -1,7 +1,6 @@
 package pages
 
 import (
-	"math"
 	"slices"
 
 	"github.com/cualloc/cualloc/blocks"
@@ -76,7 +75,7 @@ func (p *policy) startDraining(change *heap.Change, s *heap.Stream, event cudaex
 // drain unmaps the ranges whose events have completed, and releases the pages that
 // nothing maps. It waits for nothing.
 func (p *policy) drain() (err error) {
-	if len(p.drains)+len(p.toRelease) == 0 || p.host.Usage().Capturing {
+	if len(p.drains)+len(p.toRelease) == 0 || p.backend.Usage().Capturing {
 		return nil
 	}
 	for _, q := range p.drains {
@@ -99,7 +98,7 @@ func (p *policy) drainQueue(q *drainQueue) error {
 	for ; len(q.moves) > 0; q.moves[0], q.moves = (move{}), q.moves[1:] {
 		m := &q.moves[0]
 		if m.event != 0 {
-			if done, err := p.host.Device().QueryEvent(m.event); !done || err != nil {
+			if done, err := p.backend.Device().QueryEvent(m.event); !done || err != nil {
 				return heap.Failed("polling a move", err)
 			}
 			p.complete(m)
@@ -114,7 +113,7 @@ func (p *policy) drainQueue(q *drainQueue) error {
 }
 
 func (p *policy) complete(m *move) {
-	p.host.ReturnEvent(m.event)
+	p.backend.ReturnEvent(m.event)
 	m.event = 0
 }
 
@@ -126,9 +125,9 @@ func (p *policy) unmap(stale *staleRange) error {
 		}
 		m.page.aliases--
 		p.draining--
-		p.host.Commit(heap.Change{Pages: stats.Pages{Draining: -1}})
+		p.backend.Commit(heap.Change{Pages: stats.Pages{Draining: -1}})
 	}
-	p.host.Unclaim(stale.block)
+	p.backend.Unclaim(stale.block)
 	return nil
 }
 
@@ -141,7 +140,7 @@ func (p *policy) release(pg *page) error {
 	}
 	change := heap.Change{Pages: stats.Pages{Released: 1}}
 	change.Reserved[pg.kind] = -pg.size
-	p.host.Commit(change)
+	p.backend.Commit(change)
 	return nil
 }
 
@@ -151,7 +150,7 @@ func (p *policy) waitForDevice() error {
 	started := p.moves
 	p.mu.Unlock()
 	p.notReady.Store(false)
-	if err := p.host.WaitForDevice(); err != nil {
+	if err := p.backend.WaitForDevice(); err != nil {
 		return err
 	}
 	p.mu.Lock()
@@ -166,10 +165,8 @@ func (p *policy) waitForDevice() error {
 	return nil
 }
 
-func (p *policy) Release(arenas []*heap.Arena) error { return p.Trim(arenas, math.MaxInt64) }
-
-func (p *policy) Trim(arenas []*heap.Arena, bytes int64) error {
-	if p.host.Usage().Pending || p.notReady.Load() {
+func (p *policy) Release(arenas []*heap.Arena, bytes int64) error {
+	if p.backend.Usage().HasPending || p.notReady.Load() {
 		if err := p.waitForDevice(); err != nil {
 			return err
 		}
@@ -178,7 +175,7 @@ func (p *policy) Trim(arenas []*heap.Arena, bytes int64) error {
 	runs, draining := p.claimIdle(arenas, bytes)
 	if len(runs) > 0 || draining {
 		if err := p.waitForDevice(); err != nil {
-			p.host.Unclaim(blocksOf(runs)...)
+			p.backend.Unclaim(blocksOf(runs)...)
 			return err
 		}
 	}
@@ -188,7 +185,8 @@ func (p *policy) Trim(arenas []*heap.Arena, bytes int64) error {
 		return err
 	}
 	for _, a := range arenas {
-		if p.sleepers[a] = slices.DeleteFunc(p.sleepers[a], func(pg *page) bool { return pg.home == 0 }); len(p.sleepers[a]) == 0 {
+		p.sleepers[a] = slices.DeleteFunc(p.sleepers[a], func(pg *page) bool { return pg.home == 0 })
+		if len(p.sleepers[a]) == 0 {
 			delete(p.sleepers, a)
 		}
 	}
@@ -202,7 +200,7 @@ func (p *policy) discard(runs []run) error {
 	}
 	var change heap.Change
 	p.evict(&change, nil, 0, runs)
-	p.host.Commit(change)
+	p.backend.Commit(change)
 	return p.drain()
 }
 
@@ -211,10 +209,10 @@ func (p *policy) discard(runs []run) error {
 func (p *policy) claimIdle(arenas []*heap.Arena, enough int64) (runs []run, draining bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.host.Claim(func(v heap.View) {
+	p.backend.Claim(func(v heap.Claim) {
 		var caches []*heap.Cache
 		seen := map[*heap.Cache]bool{}
-		for _, first := range v.Segments(arenas...) {
+		for _, first := range v.Owned(arenas...) {
 			if c := heap.CacheOf(first); !seen[c] {
 				seen[c], caches = true, append(caches, c)
 			}

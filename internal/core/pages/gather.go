@@ -5,6 +5,7 @@ import (
 
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/fault"
 	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/units"
@@ -40,12 +41,12 @@ func (f *filling) lacking() int64 { return f.missing - f.size }
 
 // gather finds pages for the site, the cheapest source first. It may fall short.
 func (p *policy) gather(f *filling) error {
-	room, err := p.host.Room()
+	room, err := p.backend.Room()
 	if err != nil {
 		return err
 	}
 	// The driver's figure only guides; its refusal decides.
-	free, err := p.host.Device().FreeMemory()
+	free, err := p.backend.Device().FreeMemory()
 	if fault.IsSticky(err) {
 		return heap.Failed("asking for free memory", err)
 	} else if err != nil {
@@ -56,13 +57,13 @@ func (p *policy) gather(f *filling) error {
 		return err
 	}
 
-	kind, ceiling := f.request.Cache.Kind(), f.usage.Reserved+room
+	kind, ceiling := f.request.Cache.Kind, f.usage.Reserved+room
 	if !f.request.Grows() { // a growable buffer has to map pages either way
 		if err := p.createSlack(f, room, free); err != nil {
 			return err
 		}
 	}
-	f.sparesTails = p.regrowthWaited.Load() && p.host.Settings().PageSlack == settings.AutoSlack &&
+	f.sparesTails = p.regrowthWaited.Load() && p.backend.Settings().PageSlack == settings.AutoSlack &&
 		min(room, free)-f.missing >= min(f.usage.Total, f.usage.Ceiling)/spareShare
 	p.borrow(f, kind, closeFit)
 	if err := p.create(f, f.pageSize, ceiling); err != nil {
@@ -70,7 +71,7 @@ func (p *policy) gather(f *filling) error {
 	}
 	// The device is full. Pages of the wrong size or kind will do.
 	p.borrow(f, kind, anyFit)
-	p.borrow(f, heap.Small+heap.Large-kind, anyFit)
+	p.borrow(f, ledger.Small+ledger.Large-kind, anyFit)
 	for size := f.pageSize; size > p.unit && f.lacking() > 0; {
 		size = units.RoundUp(min(size/2, f.lacking()), p.unit)
 		if err := p.create(f, size, ceiling); err != nil {
@@ -82,7 +83,7 @@ func (p *policy) gather(f *filling) error {
 
 // createSlack adds the new pages that the budget prefers to moved ones.
 func (p *policy) createSlack(f *filling, room, free int64) error {
-	slack := p.host.Settings().PageSlack
+	slack := p.backend.Settings().PageSlack
 	roomy := f.usage.Reserved + min(room, free) - min(f.usage.Total, f.usage.Ceiling)/spareShare
 	if err := p.create(f, f.pageSize, min(f.usage.Reserved+room, f.budget.allowance(slack))); err != nil || slack != settings.AutoSlack {
 		return err
@@ -112,14 +113,14 @@ func (p *policy) isHopeless(f *filling, room, free int64) (bool, error) {
 		return true, nil
 	}
 	if err == nil {
-		err = p.host.CleanUp(func() error { return p.vm.Release(handle) })
+		err = p.backend.CleanUp(func() error { return p.vm.Release(handle) })
 	}
 	return false, heap.Failed("asking for room", err)
 }
 
 // create adds new pages while reserved bytes stay within ceiling.
 func (p *policy) create(f *filling, largest, ceiling int64) error {
-	kind := f.request.Cache.Kind()
+	kind := f.request.Cache.Kind
 	for f.lacking() > 0 {
 		size := min(p.nextSize(f, largest), f.holeSize-f.size)
 		if size > ceiling-f.usage.Reserved {
@@ -136,13 +137,13 @@ func (p *policy) create(f *filling, largest, ceiling int64) error {
 	return nil
 }
 
-func (p *policy) createPage(size int64, kind heap.Kind) (cudaext.Page, error) {
+func (p *policy) createPage(size int64, kind ledger.Kind) (cudaext.Page, error) {
 	handle, err := p.vm.Create(size)
 	if err != nil {
 		return 0, heap.Failed("creating a page", err)
 	}
 	change := heap.Change{Pages: stats.Pages{Created: 1}}
 	change.Reserved[kind] = size
-	p.host.Commit(change)
+	p.backend.Commit(change)
 	return handle, nil
 }

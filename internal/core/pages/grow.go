@@ -19,7 +19,7 @@ func (p *policy) grow(r *heap.Request) error {
 	if err := p.drain(); err != nil {
 		return err
 	}
-	if r.Wakes() {
+	if r.Spec.Wakes() {
 		return p.wake(r)
 	}
 	f, err := p.begin(r)
@@ -29,7 +29,7 @@ func (p *policy) grow(r *heap.Request) error {
 	if err = p.gather(f); err != nil || f.lacking() > 0 {
 		return errors.Join(err, p.rollBack(f, nil))
 	}
-	p.host.Claim(func(v heap.View) { f.narrow(v, f.size) })
+	p.backend.Claim(func(v heap.Claim) { f.narrow(v, f.size) })
 
 	var mapped []mapping
 	if err = p.order(f); err == nil {
@@ -60,11 +60,12 @@ func (p *policy) unlessRefusal(r *heap.Request, err error) error {
 func (p *policy) begin(r *heap.Request) (*filling, error) {
 	for {
 		// A request that fails must not leave its demand in the budget.
-		f := &filling{request: r, usage: p.host.Usage(), budget: p.budget}
+		f := &filling{request: r, usage: p.backend.Usage(), budget: p.budget}
 		demand := f.usage.Active + r.Size
 		var over, found bool
-		p.host.Claim(func(v heap.View) {
-			if over = v.Search(r) || demand > f.usage.Ceiling; over {
+		p.backend.Claim(func(v heap.Claim) {
+			over = v.Search(r) || demand > f.usage.Ceiling
+			if over {
 				return
 			}
 			f.budget.peak, f.backed = max(f.budget.peak, demand), r.Cache.Backed()
@@ -89,19 +90,19 @@ func (p *policy) begin(r *heap.Request) (*filling, error) {
 
 // order records an event on each lender and puts the receiver behind it.
 func (p *policy) order(f *filling) (err error) {
-	dev, receiver := p.host.Device(), f.request.Cache.Stream()
+	dev, receiver := p.backend.Device(), f.request.Cache.Stream
 	for i := range f.loans {
 		l := &f.loans[i]
-		if l.from.Stream().Unowned() {
+		if l.from.Stream.Unowned() {
 			continue
 		}
-		if l.event, err = p.host.TakeEvent(); err != nil {
+		if l.event, err = p.backend.TakeEvent(); err != nil {
 			return err
 		}
-		if err := dev.RecordEvent(l.event, l.from.Stream().Handle()); err != nil {
+		if err := dev.RecordEvent(l.event, l.from.Stream.Handle()); err != nil {
 			return heap.Failed("recording an event for a move", err)
 		}
-		if l.from.Stream() != receiver {
+		if l.from.Stream != receiver {
 			if err := dev.WaitEvent(receiver.Handle(), l.event); err != nil {
 				return heap.Failed("ordering two streams for a move", err)
 			}
@@ -145,30 +146,30 @@ func (p *policy) setAccess(start blocks.Addr, size int64) error {
 func (p *policy) commit(f *filling, mapped []mapping) {
 	change := heap.Change{Filled: f.hole, Beside: f.neighbours(), Request: f.request}
 	for _, l := range f.loans {
-		p.evict(&change, l.from.Stream(), l.event, l.runs)
+		p.evict(&change, l.from.Stream, l.event, l.runs)
 	}
 	change.Pages.Moved = int64(f.moved)
 	p.book(f)
 	for _, m := range mapped {
 		pg := m.page
 		change.Reserved[pg.kind] -= pg.size
-		pg.home, pg.region, pg.kind = m.addr, f.region, f.request.Cache.Kind()
+		pg.home, pg.region, pg.kind = m.addr, f.region, f.request.Cache.Kind
 		change.Reserved[pg.kind] += pg.size
 		p.homes.ReplaceOrInsert(pg)
 	}
-	p.host.Commit(change)
+	p.backend.Commit(change)
 }
 
 // rollBack undoes a filling. Borrowed pages never left their homes.
 func (p *policy) rollBack(f *filling, mapped []mapping) error {
 	for _, l := range f.loans {
-		p.host.Unclaim(blocksOf(l.runs)...)
-		p.host.ReturnEvent(l.event)
+		p.backend.Unclaim(blocksOf(l.runs)...)
+		p.backend.ReturnEvent(l.event)
 	}
-	p.host.Unclaim(f.neighbours()...)
+	p.backend.Unclaim(f.neighbours()...)
 	p.toRelease = append(p.toRelease, f.created...)
 	var change heap.Change
 	p.startDraining(&change, nil, 0, []staleRange{{f.hole, mapped}})
-	p.host.Commit(change)
+	p.backend.Commit(change)
 	return p.drain()
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/cualloc/cualloc/internal/units"
 )
 
-// sparesAsked bounds the growable buffers that one call looks at.
-const sparesAsked = 32
+// donorsAsked bounds the growable buffers that one call looks at.
+const donorsAsked = 32
 
 func (p *policy) Reserve(c *heap.Cache, size int64) error {
 	p.mu.Lock()
@@ -20,29 +20,26 @@ func (p *policy) Reserve(c *heap.Cache, size int64) error {
 	if err != nil {
 		return heap.Failed("reserving addresses", err)
 	}
-	return p.host.AddRegion(c, blocks.Addr(ptr), size)
+	return p.backend.AddRegion(c, blocks.Addr(ptr), size)
 }
 
 // dropFreedRegions returns the addresses of some freed growable buffers whose pages have gone.
 // Each new one calls it, so those cannot pile up.
 func (p *policy) dropFreedRegions() error {
-	if err := p.drain(); err != nil || p.host.Usage().Capturing {
+	if err := p.drain(); err != nil || p.backend.Usage().Capturing {
 		return err
 	}
-	var empty []*heap.Block
-	p.host.Claim(func(v heap.View) {
-		for _, c := range v.Spares(sparesAsked) {
-			if first := v.First(c); v.IsEmptyRegion(first) {
-				empty = append(empty, v.Take(first))
-			}
+	return p.dropRegions(func(v heap.Claim) (firsts []*heap.Block) {
+		for _, c := range v.Donors(donorsAsked) {
+			firsts = append(firsts, v.First(c))
 		}
+		return firsts
 	})
-	return p.dropRegions(empty)
 }
 
 // claimEnd claims the site at the end of a growable buffer. There is none while pages that
 // were there still drain, or its tail is pending.
-func claimEnd(v heap.View, r *heap.Request) (s site, found bool) {
+func claimEnd(v heap.Claim, r *heap.Request) (s site, found bool) {
 	s = site{hole: v.After(r), missing: r.Size}
 	if r.Cache.IsFree(s.hole) {
 		s = site{before: s.hole, hole: s.hole.Next(), missing: r.Size - s.hole.Size()}
@@ -58,7 +55,7 @@ func claimEnd(v heap.View, r *heap.Request) (s site, found bool) {
 func (p *policy) BlocksGrowth() (blocks bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.host.Claim(func(v heap.View) {
+	p.backend.Claim(func(v heap.Claim) {
 		for _, q := range p.drains {
 			for _, m := range q.moves {
 				for _, stale := range m.ranges {

@@ -12,7 +12,7 @@
 // device. The host does not wait. The old range drains: work queued earlier may still use
 // it, so it is unmapped only after the event completes.
 //
-// A foreign stream may be dead, so it gets an event only for a request of its own. Other
+// An adopted stream may be dead, so it gets an event only for a request of its own. Other
 // streams get at its idle pages by the last step, which releases them.
 //
 // # Invariants
@@ -36,13 +36,14 @@ import (
 	"github.com/cualloc/cualloc/blocks"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/units"
 )
 
 type page struct {
 	handle   cudaext.Page
 	size     int64
-	kind     heap.Kind   // under which it counts as reserved
+	kind     ledger.Kind // under which it counts as reserved
 	home     blocks.Addr // 0 if none
 	aliases  int         // mappings other than the home
 	region   blocks.Addr // the start of the home's
@@ -52,7 +53,7 @@ type page struct {
 func (pg *page) end() blocks.Addr { return pg.home + blocks.Addr(pg.size) }
 
 // Factory makes the policy. It fails if the device's virtual memory calls do not work.
-var Factory = &heap.Factory{Name: "pages", New: func(h heap.Host) (heap.Policy, error) {
+var Factory = &heap.Factory{Name: "pages", New: func(h heap.Backend) (heap.Policy, error) {
 	if err := probe(h); err != nil {
 		return nil, err
 	}
@@ -62,16 +63,16 @@ var Factory = &heap.Factory{Name: "pages", New: func(h heap.Host) (heap.Policy, 
 	}
 	size := h.Settings().PageSize
 	return &policy{
-		host: h, vm: vm, unit: units.RoundUp(max(size, 1), smallestPage(vm)), fixed: size > 0, sleepers: map[*heap.Arena][]*page{},
+		backend: h, vm: vm, unit: units.RoundUp(max(size, 1), smallestPage(vm)), fixed: size > 0, sleepers: map[*heap.Arena][]*page{},
 		homes: btree.NewG(16, func(a, b *page) bool { return a.home < b.home }),
 	}, nil
 }}
 
 type policy struct {
-	host  heap.Host
-	vm    cudaext.VirtualMemory
-	unit  int64 // the smallest page
-	fixed bool  // and the only size
+	backend heap.Backend
+	vm      cudaext.VirtualMemory
+	unit    int64 // the smallest page
+	fixed   bool  // and the only size
 	// notReady says that the driver refused to set access, as it does on Windows under
 	// pressure. A wait for the device cures that.
 	notReady atomic.Bool
@@ -93,7 +94,7 @@ type policy struct {
 }
 
 func (p *policy) Traits() heap.Traits {
-	return heap.Traits{Moves: true, LeastRest: [2]int64{heap.Alignment, heap.Alignment}}
+	return heap.Traits{Moves: true, LeastRest: [2]int64{ledger.Alignment, ledger.Alignment}}
 }
 
 func (p *policy) Steps() []heap.Step {
@@ -102,7 +103,7 @@ func (p *policy) Steps() []heap.Step {
 		{Name: "wait for pending frees and moves", MakeRoom: p.waitIfUseful, Grow: p.grow},
 		// This gets at the pages that cannot move as they are: too large for the hole, or
 		// passed over by the bounded search. It also frees address space.
-		{Name: "release idle pages", MakeRoom: func(r *heap.Request) (bool, error) { return true, p.host.ReleaseAll(r) }, Grow: p.grow},
+		{Name: "release idle pages", MakeRoom: p.backend.ReleaseAll, Grow: p.grow},
 	}
 }
 
@@ -111,7 +112,7 @@ func (p *policy) waitIfUseful(r *heap.Request) (bool, error) {
 	if blocked {
 		p.regrowthWaited.Store(true)
 	}
-	if u := p.host.Usage(); !u.Pending && !blocked && !p.notReady.Load() && u.Pages.Draining < maxAliases/2 {
+	if u := p.backend.Usage(); !u.HasPending && !blocked && !p.notReady.Load() && u.Pages.Draining < maxAliases/2 {
 		return false, nil
 	}
 	return true, p.waitForDevice()
@@ -155,7 +156,7 @@ type run struct {
 	pages []*page
 }
 
-func claimRun(v heap.View, free *heap.Block, pages []*page) run {
+func claimRun(v heap.Claim, free *heap.Block, pages []*page) run {
 	from, to := pages[len(pages)-1].home, pages[0].end()
 	return run{v.TakePart(free, from, int64(to-from)), pages}
 }

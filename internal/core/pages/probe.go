@@ -6,16 +6,17 @@ import (
 
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/units"
 )
 
 func smallestPage(vm cudaext.VirtualMemory) int64 {
-	return units.RoundUp(heap.Granule, vm.Granularity())
+	return units.RoundUp(ledger.Granule, vm.Granularity())
 }
 
 // probe tries each virtual memory call, since some vGPU profiles advertise them and then
 // refuse them. These calls are not counted.
-func probe(h heap.Host) (err error) {
+func probe(h heap.Backend) (err error) {
 	if h.Usage().Capturing {
 		return fmt.Errorf("%w: the first one cannot be made now", heap.ErrCapture)
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/cualloc/cualloc/blocks"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/units"
 )
 
@@ -17,19 +18,19 @@ import (
 // So unless addresses for twice the device would still be left, it grows with the need.
 func (p *policy) regionSizes(c *heap.Cache, least int64) ([]int64, error) {
 	const modest, growth = units.GiB, 8 // an eighth
-	u, generous := p.host.Usage(), max(modest, 2*least)
-	if c.Kind() == heap.Large && u.Pages.AddressBytes/8 < u.Total {
+	u, generous := p.backend.Usage(), max(modest, 2*least)
+	if c.Kind == ledger.Large && u.Pages.AddressBytes/8 < u.Total {
 		generous = max(generous, 2*u.Total)
 	}
 	var backed int64
-	p.host.Claim(func(heap.View) { backed = c.Backed() })
+	p.backend.Claim(func(heap.Claim) { backed = c.Backed() })
 	generous = units.RoundUp(generous, p.unit)
 	sizes := []int64{generous, max(least, backed/growth/p.unit*p.unit), least}
 
 	trial := generous + units.RoundUp(2*u.Total, p.unit)
 	ptr, err := p.vm.Reserve(trial)
 	if err == nil {
-		return sizes, heap.Failed("freeing addresses", p.host.CleanUp(func() error { return p.vm.Unreserve(ptr, trial) }))
+		return sizes, heap.Failed("freeing addresses", p.backend.CleanUp(func() error { return p.vm.Unreserve(ptr, trial) }))
 	}
 	return slices.Compact(sizes[1:]), unlessScarce(err)
 }
@@ -49,7 +50,7 @@ func (p *policy) addRegion(r *heap.Request, least int64) (added bool, err error)
 	for ; err == nil && len(sizes) > 0; sizes = sizes[1:] {
 		var ptr cudaext.Ptr
 		if ptr, err = p.vm.Reserve(sizes[0]); err == nil {
-			return true, p.host.AddRegion(r.Cache, blocks.Addr(ptr), sizes[0])
+			return true, p.backend.AddRegion(r.Cache, blocks.Addr(ptr), sizes[0])
 		}
 		err = unlessScarce(err)
 	}
@@ -59,25 +60,12 @@ func (p *policy) addRegion(r *heap.Request, least int64) (added bool, err error)
 
 // dropEmptyRegions returns the addresses of the regions that are one hole.
 func (p *policy) dropEmptyRegions(arenas []*heap.Arena) error {
-	var empty []*heap.Block
-	p.host.Claim(func(v heap.View) {
-		for _, b := range v.Segments(arenas...) {
-			if v.IsEmptyRegion(b) {
-				empty = append(empty, v.Take(b))
-			}
-		}
-	})
-	return p.dropRegions(empty)
+	return p.dropRegions(func(v heap.Claim) []*heap.Block { return v.Owned(arenas...) })
 }
 
-// dropRegions gives the driver the addresses of claimed, empty regions.
-func (p *policy) dropRegions(empty []*heap.Block) error {
-	for i, b := range empty {
-		ptr, size := cudaext.Ptr(b.Addr()), b.Size()
-		if err := p.host.Remove(b, func() error { return p.vm.Unreserve(ptr, size) }); err != nil {
-			p.host.Unclaim(empty[i+1:]...)
-			return heap.Failed("freeing addresses", err)
-		}
-	}
-	return nil
+// dropRegions does so for those among some, which are given by their first blocks.
+func (p *policy) dropRegions(some func(heap.Claim) []*heap.Block) error {
+	return heap.Failed("freeing addresses", p.backend.Remove(func(v heap.Claim) []*heap.Block {
+		return slices.DeleteFunc(some(v), func(b *heap.Block) bool { return !v.IsEmptyRegion(b) })
+	}, p.vm.Unreserve))
 }

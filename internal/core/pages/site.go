@@ -34,7 +34,8 @@ func siteAt(c *heap.Cache, hole *heap.Block, size int64) (s site, ok bool) {
 	}
 	before, beforeSize := free(hole.Prev())
 	after, afterSize := free(hole.Next())
-	if s = (site{hole: hole, before: before, missing: size - beforeSize}); afterSize > beforeSize {
+	s = site{hole: hole, before: before, missing: size - beforeSize}
+	if afterSize > beforeSize {
 		s = site{hole: hole, after: after, missing: size - afterSize}
 	}
 	if s.missing <= hole.Size() {
@@ -45,7 +46,7 @@ func siteAt(c *heap.Cache, hole *heap.Block, size int64) (s site, ok bool) {
 
 // claimSite finds the hole that needs the fewest pages, or reports that the cache has
 // none large enough.
-func claimSite(v heap.View, r *heap.Request, unit int64) (best site, found bool) {
+func claimSite(v heap.Claim, r *heap.Request, unit int64) (best site, found bool) {
 	c, whole := r.Cache, units.RoundUp(r.Size, unit)
 	consider := func(hole *heap.Block) {
 		if s, ok := siteAt(c, hole, r.Size); ok && (!found || s.missing < best.missing) {
@@ -68,8 +69,8 @@ func claimSite(v heap.View, r *heap.Request, unit int64) (best site, found bool)
 		}
 	}
 	if !found {
-		if hole := v.Unowned(c.Arena(), c.Kind()).Holes().BestFit(whole); hole != nil {
-			v.Adopt(c, hole)
+		if hole := c.Unowned().Holes().BestFit(whole); hole != nil {
+			v.TakeOver(c, hole)
 			consider(hole)
 		}
 	}
@@ -79,7 +80,7 @@ func claimSite(v heap.View, r *heap.Request, unit int64) (best site, found bool)
 	return best, found
 }
 
-func (s site) claim(v heap.View) site {
+func (s site) claim(v heap.Claim) site {
 	for _, b := range append(s.neighbours(), s.hole) {
 		v.Take(b)
 	}
@@ -98,7 +99,7 @@ func (s site) neighbours() []*heap.Block {
 }
 
 // narrow gives back all of the hole but size bytes beside a neighbour.
-func (s *site) narrow(v heap.View, size int64) {
+func (s *site) narrow(v heap.Claim, size int64) {
 	from := s.hole.Addr() + blocks.Addr(s.gap)
 	if s.after != nil {
 		from = s.hole.End() - blocks.Addr(size)

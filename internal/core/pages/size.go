@@ -4,6 +4,8 @@ import (
 	"math/bits"
 
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/core/ledger"
+	"github.com/cualloc/cualloc/internal/core/survey"
 	"github.com/cualloc/cualloc/internal/units"
 )
 
@@ -21,7 +23,7 @@ const (
 
 // usualSize returns the size of new pages for a request, if so many bytes can be had.
 func (p *policy) usualSize(r *heap.Request, left int64) int64 {
-	if p.fixed || r.Cache.Kind() == heap.Small {
+	if p.fixed || r.Cache.Kind == ledger.Small {
 		return p.unit
 	}
 	size := max(min(r.Size/pagesPerRequest, left/pagesLeft, mostPage), leastPage)
@@ -35,7 +37,7 @@ func (p *policy) nextSize(f *filling, largest int64) int64 {
 
 // Movable estimates how much of these free blocks could move if they lay on pages: all but
 // a page at each end.
-func Movable(free []heap.Piece) (bytes int64) {
+func Movable(free []survey.Piece) (bytes int64) {
 	for _, block := range free {
 		bytes += max(0, block.Size-2*leastPage)
 	}

@@ -13,7 +13,7 @@ import (
 // dropped as ever. But they are not mapped, and have no handle unless the driver failed.
 
 func (p *policy) Sleep(a *heap.Arena) (asleep bool, err error) {
-	if err := p.Release([]*heap.Arena{a}); err != nil {
+	if err := p.Release([]*heap.Arena{a}, heap.All); err != nil {
 		return false, err
 	}
 	p.mu.Lock()
@@ -29,17 +29,15 @@ func (p *policy) Sleep(a *heap.Arena) (asleep bool, err error) {
 		}
 	}
 	p.sleepers[a] = pages
-	p.host.Commit(heap.Change{Slept: a})
+	p.backend.Commit(heap.Change{Slept: a})
 	return true, errors.Join(err, p.releaseHandles(pages))
 }
 
 // pagesOf returns the pages whose home is in the arena, by address.
 func (p *policy) pagesOf(a *heap.Arena) (pages []*page) {
-	p.host.Claim(func(v heap.View) {
-		for _, first := range v.AllSegments(a) {
-			start := first.Addr()
-			end := &page{home: start + blocks.Addr(first.Segment().Size())}
-			p.homes.AscendRange(&page{home: start}, end, func(pg *page) bool {
+	p.backend.Claim(func(heap.Claim) {
+		for _, s := range a.Segments() {
+			p.homes.AscendRange(&page{home: s.Addr()}, &page{home: s.Addr() + blocks.Addr(s.Size())}, func(pg *page) bool {
 				pages = append(pages, pg)
 				return true
 			})
@@ -108,10 +106,10 @@ func (p *policy) Missing(a *heap.Arena) (bytes int64) {
 
 // wake serves a request to wake an arena, with all its pages or none.
 func (p *policy) wake(r *heap.Request) error {
-	a := r.Cache.Arena()
+	a := r.Cache.Arena
 	pages := slices.DeleteFunc(p.sleepers[a], func(pg *page) bool { return pg.home == 0 })
 	p.sleepers[a] = pages
-	room, err := p.host.Room()
+	room, err := p.backend.Room()
 	var missing int64
 	for _, pg := range pages {
 		if pg.handle == 0 {
@@ -131,7 +129,7 @@ func (p *policy) wake(r *heap.Request) error {
 	}
 	if err == nil {
 		delete(p.sleepers, a)
-		p.host.Commit(heap.Change{Woken: a, Request: r})
+		p.backend.Commit(heap.Change{Woken: a, Request: r})
 		return nil
 	}
 	err = p.unlessRefusal(r, err)

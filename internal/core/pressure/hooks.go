@@ -16,12 +16,22 @@ import (
 	"time"
 )
 
+// Means is those of one allocator. The zero value is ready.
+type Means struct {
+	Callbacks Hooks[int64]
+	Runs      Runs
+	Collector Collector
+	// Collecting is held from an allocation's collection until it has tried again, or the
+	// others that are short of memory could take what it freed every time.
+	Collecting sync.Mutex
+}
+
 // A hook may allocate on another goroutine and wait for it, whose hook does the same, and
 // so on. Nothing tells such a chain from independent callers. So the runs in progress are
 // bounded, and if none ends in time, none starts until the chain has had time to unwind.
 const (
 	mostRuns = 64
-	patience = time.Second
+	backoff  = time.Second
 )
 
 // Runs is the goroutines that are inside the hooks of one allocator. The zero value is
@@ -65,11 +75,11 @@ func (r *Runs) begin(id string) bool {
 		r.mu.Unlock()
 		select {
 		case <-ended:
-		case <-time.After(patience):
+		case <-time.After(backoff):
 		}
 		r.mu.Lock()
 		if r.ended == ended {
-			r.pausedUntil = time.Now().Add(patience)
+			r.pausedUntil = time.Now().Add(backoff)
 		}
 	}
 	return false

@@ -1,60 +1,53 @@
 package segments
 
 import (
-	"slices"
-
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 )
 
-func (p *policy) Release(arenas []*heap.Arena) error {
-	if err := p.host.WaitForPending(); err != nil {
+// Release waits for pending frees first if all is to go, and otherwise only if the idle segments
+// are not enough.
+func (p *policy) Release(arenas []*heap.Arena, bytes int64) error {
+	p.slack.forgetNeeded()
+	choose := func(v heap.Claim) []*heap.Block { return v.IdleSegments(arenas...) }
+	if bytes != heap.All {
+		choose = func(v heap.Claim) []*heap.Block {
+			chosen := cover(v.IdleSegments(arenas...), bytes)
+			for _, b := range chosen {
+				bytes -= b.Size()
+			}
+			return chosen
+		}
+		if err := p.release(choose); err != nil || bytes <= 0 {
+			return err
+		}
+	}
+	if err := p.backend.WaitForPending(); err != nil {
 		return err
 	}
-	p.slack.forgetNeeded()
-	return p.release(func(v heap.View) []*heap.Block { return idleSegments(v, arenas...) })
+	return p.release(choose)
 }
 
-func (p *policy) releaseAll(r *heap.Request) (bool, error) { return true, p.host.ReleaseAll(r) }
-
-// idleSegments returns the blocks that are both free and whole.
-func idleSegments(v heap.View, arenas ...*heap.Arena) []*heap.Block {
-	return slices.DeleteFunc(v.Segments(arenas...), func(b *heap.Block) bool { return !b.Whole() || !heap.CacheOf(b).IsFree(b) })
-}
-
-// release frees the idle segments that choose returns. After a failure the rest go back
-// to their caches.
-func (p *policy) release(choose func(heap.View) []*heap.Block) error {
-	var claimed []*heap.Block
-	p.host.Claim(func(v heap.View) {
-		claimed = choose(v)
-		for _, b := range claimed {
-			v.Take(b)
-		}
-	})
-	for i, b := range claimed {
-		ptr := cudaext.Ptr(b.Addr())
-		if err := p.host.Remove(b, func() error { return p.host.Device().Free(ptr) }); err != nil {
-			p.host.Unclaim(claimed[i+1:]...)
-			return heap.Failed("releasing a segment", err)
-		}
-	}
-	return nil
+// release frees the idle segments that choose returns.
+func (p *policy) release(choose func(heap.Claim) []*heap.Block) error {
+	err := p.backend.Remove(choose, func(ptr cudaext.Ptr, _ int64) error { return p.backend.Device().Free(ptr) })
+	return heap.Failed("releasing a segment", err)
 }
 
 // releaseOld is garbage collection. While reserved bytes exceed the threshold, it releases
 // all idle large segments that have gone unused for at least the average number of searches.
 func (p *policy) releaseOld(*heap.Request) (bool, error) {
-	usage, threshold := p.host.Usage(), p.host.Settings().GCThreshold
+	usage, threshold := p.backend.Usage(), p.backend.Settings().GCThreshold
 	excess := usage.Reserved - int64(threshold*float64(min(usage.Limit, usage.Total)))
 	if excess <= 0 || threshold == 0 {
 		return true, nil
 	}
-	return true, p.release(func(v heap.View) (old []*heap.Block) {
+	return true, p.release(func(v heap.Claim) (old []*heap.Block) {
 		var kept []*heap.Block
 		var totalAge int64
-		for _, b := range idleSegments(v, v.Main()) {
-			if heap.CacheOf(b).Kind() == heap.Large {
+		for _, b := range v.IdleSegments(v.Main()) {
+			if heap.CacheOf(b).Kind == ledger.Large {
 				kept = append(kept, b)
 				totalAge += v.Age(b)
 			}
@@ -81,13 +74,13 @@ func (p *policy) releaseOld(*heap.Request) (bool, error) {
 // it, or else oversize blocks from the largest down until they add up to it. They go even
 // when they fall short, as in PyTorch.
 func (p *policy) releaseOversize(r *heap.Request) (enough bool, err error) {
-	maxSplit := p.host.Settings().MaxSplitSize
-	if maxSplit == heap.Unset {
+	maxSplit := p.backend.Settings().MaxSplitSize
+	if maxSplit == ledger.Unset {
 		return false, nil
 	}
 	missing := max(r.Size, maxSplit)
-	err = p.release(func(v heap.View) (oversize []*heap.Block) {
-		if !v.Releasable(r.Cache) {
+	err = p.release(func(v heap.Claim) (oversize []*heap.Block) {
+		if r.Cache.Arena.Graph {
 			return nil
 		}
 		// A split block can be oversize if the setting was lowered at run time.

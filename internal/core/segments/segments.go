@@ -9,40 +9,39 @@ package segments
 
 import (
 	"errors"
-	"iter"
 
 	"github.com/cualloc/cualloc/blocks"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/units"
-	"github.com/cualloc/cualloc/stats"
 )
 
 // Large requests below ownSegmentSize share segments of large_segment_size_mb.
 const ownSegmentSize = 10 * units.MiB
 
 // Cached makes the policy.
-var Cached = &heap.Factory{Name: "segments", New: func(h heap.Host) (heap.Policy, error) { return &policy{host: h}, nil }}
+var Cached = &heap.Factory{Name: "segments", New: func(h heap.Backend) (heap.Policy, error) { return &policy{backend: h}, nil }}
 
 type policy struct {
-	host  heap.Host
-	slack slack
+	backend heap.Backend
+	slack   slack
 }
 
 func (p *policy) Traits() heap.Traits {
-	return heap.Traits{WholeSegments: true, Exportable: true, LeastRest: [2]int64{heap.Small: heap.Alignment, heap.Large: heap.SmallSize + 1}}
+	return heap.Traits{Exportable: true, LeastRest: [2]int64{ledger.Small: ledger.Alignment, ledger.Large: ledger.SmallSize + 1}}
 }
 
 func (p *policy) Steps() []heap.Step {
 	steps := []heap.Step{
 		{Name: "ask the driver", Grow: p.grow},
 		{Name: "release oversize blocks", MakeRoom: p.releaseOversize, Grow: p.grow},
-		{Name: "release the cache", MakeRoom: p.releaseAll, Grow: p.grow},
+		{Name: "release the cache", MakeRoom: p.backend.ReleaseAll, Grow: p.grow},
 		// PyTorch fails here.
 		{Name: "search the cache again", Grow: p.search},
 		{Name: "ask for a smaller segment", Grow: p.growLeast},
 	}
-	switch config := p.host.Settings(); {
+	switch config := p.backend.Settings(); {
 	case config.SegmentSlack >= 0:
 		steps[0].MakeRoom, steps[0].Grow = p.trim, p.growThriftily
 		if config.GCThreshold == 0 {
@@ -56,7 +55,7 @@ func (p *policy) Steps() []heap.Step {
 
 // search finds the blocks that were pending, in segments that could not be released.
 func (p *policy) search(r *heap.Request) error {
-	p.host.Claim(func(v heap.View) { v.SearchAll(r) })
+	p.backend.Claim(func(v heap.Claim) { v.SearchAll(r) })
 	return nil
 }
 
@@ -66,7 +65,7 @@ func (p *policy) grow(r *heap.Request) error {
 }
 
 func (p *policy) growLeast(r *heap.Request) error {
-	if least := units.RoundUp(r.Size, heap.Granule); least < p.segmentSize(r.Size) {
+	if least := units.RoundUp(r.Size, ledger.Granule); least < p.segmentSize(r.Size) {
 		if err := p.growBy(r, least, least); err != nil || r.Done() {
 			return err
 		}
@@ -75,19 +74,19 @@ func (p *policy) growLeast(r *heap.Request) error {
 }
 
 func (p *policy) segmentSize(size int64) int64 {
-	if size > heap.SmallSize && size < ownSegmentSize {
-		size = p.host.Settings().LargeSegmentSize
+	if size > ledger.SmallSize && size < ownSegmentSize {
+		size = p.backend.Settings().LargeSegmentSize
 	}
-	return units.RoundUp(size, heap.Granule)
+	return units.RoundUp(size, ledger.Granule)
 }
 
 // growBy serves r from a new segment, if the limit and the driver allow one. Only its
 // first usable bytes are ever used.
 func (p *policy) growBy(r *heap.Request, size, usable int64) error {
-	if room, err := p.host.Room(); size > room || err != nil {
+	if room, err := p.backend.Room(); size > room || err != nil {
 		return err
 	}
-	ptr, err := p.host.Device().Alloc(usable)
+	ptr, err := p.backend.Device().Alloc(usable)
 	if errors.Is(err, cudaext.ErrOutOfMemory) {
 		r.Refusal = err
 		return nil
@@ -95,15 +94,8 @@ func (p *policy) growBy(r *heap.Request, size, usable int64) error {
 	if err != nil {
 		return heap.Failed("allocating a segment", err)
 	}
-	return p.host.AddSegment(r, blocks.Addr(ptr), size)
+	return p.backend.AddSegment(r, blocks.Addr(ptr), size)
 }
 
 // AddPeer has nothing to do: the context's peer access covers cuMemAlloc.
 func (p *policy) AddPeer(cudaext.Device) error { return nil }
-
-func (p *policy) Check(all iter.Seq[*heap.Block], _ stats.Pages) (reserved [2]int64, err error) {
-	for b := range all {
-		reserved[heap.CacheOf(b).Kind()] += b.Size()
-	}
-	return reserved, nil
-}

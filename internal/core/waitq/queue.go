@@ -30,24 +30,9 @@ import (
 // ErrFull says that max_waiters calls already wait.
 var ErrFull = errors.New("cualloc: too many allocations are waiting")
 
-// Owner is what the queue asks of the allocator. All of it may run the user's code.
-type Owner struct {
-	// FreeLive has the program and the Go collector free buffers, to make room for size.
-	FreeLive func(size int64) (ran bool)
-	// Collect has the Go collector free buffers, if that could make room in the quota.
-	Collect func(*heap.QuotaError) (ran bool)
-	// InsideHook reports whether the caller is one of the user's callbacks or observers.
-	InsideHook func() bool
-	// Recover is [heap.Owner.Recover].
-	Recover func(*heap.Request) error
-	// Fail returns the out-of-memory error for a request.
-	Fail func(*heap.Request) error
-}
-
 // Queue is the waiting calls of one heap. Make one with [New].
 type Queue struct {
 	heap   *heap.Heap
-	owner  Owner
 	closed chan struct{}
 	// holding is locked while the first call has buffers that it may yet give back.
 	holding sync.Mutex
@@ -63,8 +48,8 @@ type Queue struct {
 var device *heap.Scope
 
 // New returns an empty queue.
-func New(h *heap.Heap, owner Owner) *Queue {
-	return &Queue{heap: h, owner: owner, closed: make(chan struct{}), lines: map[*heap.Scope]*list.List{}}
+func New(h *heap.Heap) *Queue {
+	return &Queue{heap: h, closed: make(chan struct{}), lines: map[*heap.Scope]*list.List{}}
 }
 
 // AddTo fills in the queue's counters.
@@ -103,21 +88,21 @@ func (q *Queue) Alloc(ctx context.Context, spec heap.Spec, sizes []int64) ([]hea
 }
 
 func (c *call) run() ([]heap.Handle, error) {
-	d, err := c.waiter.Demand()
+	d, err := c.waiter.Need()
 	switch {
 	case err != nil:
 		return nil, err
 	case d.Bytes == 0:
 		return make([]heap.Handle, len(c.sizes)), nil
 	case d.Bytes > d.Capacity:
-		return nil, c.owner.Fail(c.waiter.Total(d.Bytes))
+		return nil, c.heap.Fail(c.waiter.Total(d.Bytes))
 	case d.OverQuota == nil && c.mayOvertake(d.Quotas):
-		if buffers, err := c.takeCached(c.takeAll); !errors.Is(err, heap.ErrNoRoom) && !isOverQuota(err) {
+		if buffers, err := c.takeCached(c.takeAll); !errors.Is(err, heap.ErrNoRoom) && heap.Refusal(err) == nil {
 			return buffers, err
 		}
 	}
 	// A hook may be running for the first call, which cannot wait for itself.
-	if !d.Captured && !c.owner.InsideHook() {
+	if !d.Captured && !c.heap.Pressure.Runs.Inside() {
 		if buffers, err := c.waitInTurn(); !errors.Is(err, errCaptured) {
 			return buffers, err
 		}
@@ -135,7 +120,7 @@ func (c *call) wait() (buffers []heap.Handle, err error) {
 	}
 	first := c.places[len(c.places)-1].first
 	for {
-		if _, err := c.demand(); err != nil {
+		if _, err := c.need(); err != nil {
 			return nil, err
 		}
 		select {
@@ -177,7 +162,8 @@ func (c *call) leaveFrom(n int) {
 		if next := p.entry.Next(); next != nil && p.entry == line.Front() {
 			close(next.Value.(*place).first)
 		}
-		if line.Remove(p.entry); line.Len() == 0 {
+		line.Remove(p.entry)
+		if line.Len() == 0 {
 			delete(c.lines, p.scope)
 		}
 	}

@@ -34,13 +34,11 @@ func (c *call) waitInTurn() (buffers []heap.Handle, err error) {
 		if errors.Is(err, heap.ErrNoRoom) {
 			buffers, err = c.wait()
 		}
-		if !isOverQuota(err) { // or a plain allocation took the room, or a limit changed
+		if heap.Refusal(err) == nil { // or a plain allocation took the room, or a limit changed
 			return buffers, err
 		}
 	}
 }
-
-func isOverQuota(err error) bool { return err != nil && errors.As(err, new(*heap.QuotaError)) }
 
 // passQuotas returns when the call is first in the line of each quota, and fits them all.
 func (c *call) passQuotas() error {
@@ -48,7 +46,7 @@ func (c *call) passQuotas() error {
 	defer c.waiter.Leave()
 	var collectAt time.Time
 	for {
-		d, err := c.demand()
+		d, err := c.need()
 		if err != nil {
 			return err
 		}
@@ -56,12 +54,9 @@ func (c *call) passQuotas() error {
 		if err != nil || ahead == nil && over == nil {
 			return err
 		}
-		if over != nil && c.ctx.Value(impatience{}) != nil {
-			return over
-		}
 		if over != nil {
 			if !time.Now().Before(collectAt) {
-				c.owner.Collect(over)
+				c.heap.CollectFor(over)
 				collectAt = time.Now().Add(recheckInterval)
 			}
 			c.sleep(time.Until(collectAt))
@@ -78,7 +73,7 @@ func (c *call) passQuotas() error {
 
 // advance goes as far as it can, and returns what stops it: calls that are ahead until
 // the channel closes, or a quota.
-func (c *call) advance(d heap.Demand) (ahead <-chan struct{}, over *heap.QuotaError, err error) {
+func (c *call) advance(d heap.Need) (ahead <-chan struct{}, over *heap.QuotaError, err error) {
 	for i, scope := range d.Quotas {
 		if i == len(c.places) || c.places[i].scope != scope {
 			c.leaveFrom(i)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 )
 
 const (
@@ -41,9 +42,9 @@ type call struct {
 	askedAt          time.Time // when the first step last ran
 }
 
-// demand returns what the call needs, or an error if the call must leave the queue.
-func (c *call) demand() (heap.Demand, error) {
-	d, err := c.waiter.Demand()
+// need returns what the call needs, or an error if the call must leave the queue.
+func (c *call) need() (heap.Need, error) {
+	d, err := c.waiter.Need()
 	select {
 	case <-c.closed:
 		return d, heap.ErrHeapClosed
@@ -61,15 +62,15 @@ func (c *call) demand() (heap.Demand, error) {
 }
 
 // readState returns the present state, and arranges to be woken when that changes.
-func (c *call) readState() (d heap.Demand, o heap.Outlook, err error) {
+func (c *call) readState() (d heap.Need, o heap.Headroom, err error) {
 	if err = c.waiter.Watch(); err != nil {
 		return d, o, err
 	}
 	// In this order, a free that shows in the outlook is also among the events.
-	if o, err = c.heap.Outlook(); err != nil {
+	if o, err = c.heap.Headroom(); err != nil {
 		return d, o, heap.Failed("cualloc", err)
 	}
-	d, err = c.demand()
+	d, err = c.need()
 	return d, o, err
 }
 
@@ -85,7 +86,7 @@ func (c *call) serve() ([]heap.Handle, error) {
 			return nil, d.OverQuota
 		}
 		if d.Bytes > d.Capacity { // the limit was lowered
-			return nil, c.owner.Fail(c.waiter.Total(d.Bytes))
+			return nil, c.heap.Fail(c.waiter.Total(d.Bytes))
 		}
 		if buffers, err := c.takeCached(c.takeUnlessClosed); !errors.Is(err, heap.ErrNoRoom) {
 			return buffers, err
@@ -107,9 +108,7 @@ func (c *call) serve() ([]heap.Handle, error) {
 		case noFreeCanCome(o) && !c.waitsForOthers(d, o):
 			r := c.waiter.Total(d.Bytes)
 			r.AddTried("wait until every other buffer is freed")
-			return nil, c.owner.Fail(r)
-		case c.ctx.Value(impatience{}) != nil:
-			return nil, c.giveUp(d)
+			return nil, c.heap.Fail(r)
 		case o.Pending && o.Available >= d.Bytes:
 			c.sleep(pollInterval)
 		default:
@@ -118,23 +117,23 @@ func (c *call) serve() ([]heap.Handle, error) {
 	}
 }
 
-func noFreeCanCome(o heap.Outlook) bool { return o.Buffers == 0 && !o.Capturing }
+func noFreeCanCome(o heap.Headroom) bool { return o.Buffers == 0 && !o.Capturing }
 
-func (c *call) waitsForOthers(d heap.Demand, o heap.Outlook) bool {
+func (c *call) waitsForOthers(d heap.Need, o heap.Headroom) bool {
 	return c.heap.Settings().WaitForOthers && o.WithoutOthers >= d.Bytes && o.WithoutOthers > o.Available
 }
 
 // obtainable is what an attempt could get without counting on pending frees, which come
 // and go with other goroutines' work.
-func obtainable(o heap.Outlook) int64 { return o.Room + o.Releasable - o.PendingBytes }
+func obtainable(o heap.Headroom) int64 { return o.Room + o.Releasable - o.PendingBytes }
 
-func (c *call) worthAttempting(d heap.Demand, o heap.Outlook) bool {
+func (c *call) worthAttempting(d heap.Need, o heap.Headroom) bool {
 	// A pending block may be all that keeps a whole segment from being released.
 	possible := o.Available >= d.Bytes && (o.Room+o.Releasable+d.Cached >= d.Bytes || o.Pending)
 	switch {
 	case !possible && !noFreeCanCome(o): // an error comes only after an attempt
 		return false
-	case !c.attempted || d.Changed || obtainable(o) >= c.mostAfterFailure+heap.Granule || d.Freed && noFreeCanCome(o):
+	case !c.attempted || d.Changed || obtainable(o) >= c.mostAfterFailure+ledger.Granule || d.Freed && noFreeCanCome(o):
 		return true
 	}
 	// The totals are no better, but the pieces may lie otherwise, or the driver have recovered.
@@ -143,7 +142,7 @@ func (c *call) worthAttempting(d heap.Demand, o heap.Outlook) bool {
 
 // worthAsking reports whether to try the first step, which releases nothing. The counters
 // show neither which pages a free has unpinned, nor that the driver's figure is too low.
-func (c *call) worthAsking(d heap.Demand, o heap.Outlook) bool {
+func (c *call) worthAsking(d heap.Need, o heap.Headroom) bool {
 	if o.Available >= d.Bytes {
 		return d.Freed && o.Room+o.Releasable >= d.Bytes && time.Since(c.askedAt) >= recheckInterval
 	}
@@ -151,7 +150,7 @@ func (c *call) worthAsking(d heap.Demand, o heap.Outlook) bool {
 }
 
 // attempt runs recovery, and remembers a failure.
-func (c *call) attempt(d heap.Demand) ([]heap.Handle, error) {
+func (c *call) attempt(d heap.Need) ([]heap.Handle, error) {
 	c.waiter.BeginAttempt()
 	c.taken = 0
 	buffers, err := c.takeWithRecovery()
@@ -159,7 +158,7 @@ func (c *call) attempt(d heap.Demand) ([]heap.Handle, error) {
 		return buffers, err
 	}
 	c.waiter.EndAttempt(c.taken)
-	o, err := c.heap.Outlook()
+	o, err := c.heap.Headroom()
 	if err != nil {
 		return nil, heap.Failed("cualloc", err)
 	}
@@ -173,11 +172,11 @@ func (c *call) attempt(d heap.Demand) ([]heap.Handle, error) {
 }
 
 // freeLive reports whether the program gave up memory, and so may have more to give.
-func (c *call) freeLive(d heap.Demand, before heap.Outlook) bool {
-	if !c.owner.FreeLive(d.Bytes) {
+func (c *call) freeLive(d heap.Need, before heap.Headroom) bool {
+	if !c.heap.FreeLive(d.Bytes) {
 		return false
 	}
-	after, err := c.heap.Outlook()
+	after, err := c.heap.Headroom()
 	if err != nil || after.Available <= before.Available || after.Capturing && after.Room <= before.Room {
 		return false
 	}

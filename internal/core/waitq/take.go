@@ -3,11 +3,11 @@ package waitq
 import (
 	"cmp"
 	"errors"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 )
 
 // givenOrder returns the indexes of the sizes that are not zero.
@@ -26,7 +26,7 @@ func givenOrder(sizes []int64) []int {
 func packingOrder(sizes []int64) []int {
 	order := givenOrder(sizes)
 	slices.SortStableFunc(order, func(i, j int) int {
-		return cmp.Or(cmp.Compare(heap.KindOf(sizes[i]), heap.KindOf(sizes[j])), cmp.Compare(sizes[j], sizes[i]))
+		return cmp.Or(cmp.Compare(ledger.KindOf(sizes[i]), ledger.KindOf(sizes[j])), cmp.Compare(sizes[j], sizes[i]))
 	})
 	return order
 }
@@ -57,7 +57,7 @@ func (c *call) takeAll(order []int, alloc allocFunc) ([]heap.Handle, error) {
 func (c *call) takeUnlessClosed(order []int, alloc allocFunc) ([]heap.Handle, error) {
 	c.holding.Lock()
 	defer c.holding.Unlock()
-	if _, err := c.demand(); err != nil {
+	if _, err := c.need(); err != nil {
 		return nil, err
 	}
 	return c.takeAll(order, alloc)
@@ -65,7 +65,7 @@ func (c *call) takeUnlessClosed(order []int, alloc allocFunc) ([]heap.Handle, er
 
 // takeCached serves the call from the cache, in whichever order fits.
 func (c *call) takeCached(take func([]int, allocFunc) ([]heap.Handle, error)) ([]heap.Handle, error) {
-	if d, err := c.waiter.Demand(); err != nil || d.Cached < d.Bytes {
+	if d, err := c.waiter.Need(); err != nil || d.Cached < d.Bytes {
 		return nil, cmp.Or(err, heap.ErrNoRoom)
 	}
 	given := givenOrder(c.sizes)
@@ -80,28 +80,35 @@ func (c *call) takeCached(take func([]int, allocFunc) ([]heap.Handle, error)) ([
 func (c *call) takeWithRecovery() (buffers []heap.Handle, err error) {
 	given := givenOrder(c.sizes)
 	// Pending frees are waited for with nothing held, and only if the driver has no room.
-	if job := c.heap.PendingJob(); job != nil {
-		if buffers, err = c.takeUnlessClosed(given, c.allocByFirstStep); !errors.Is(err, heap.ErrNoRoom) {
+	if u := c.heap.Usage(); u.HasPending && !u.Capturing {
+		buffers, err = c.takeUnlessClosed(given, c.allocBy(heap.Plan{FirstStep: true}))
+		if !errors.Is(err, heap.ErrNoRoom) {
 			return buffers, err
 		}
-		cached := func() (err error) {
-			if err = c.waiter.Watch(); err == nil {
+		cached := func() error {
+			err = c.waiter.Watch()
+			if err == nil {
 				buffers, err = c.takeCached(c.takeUnlessClosed)
 			}
 			return err
 		}
-		if err := c.runJob(job, cached, cached); !errors.Is(err, heap.ErrNoRoom) {
-			return buffers, err
+		err = c.heap.WaitForPending(c.leavable(cached))
+		if err == nil {
+			err = cached()
+		}
+		if !errors.Is(err, heap.ErrNoRoom) {
+			return buffers, unlessServed(err)
 		}
 	}
-	if buffers, err = c.takeUnlessClosed(given, c.allocWithRecovery); !errors.Is(err, heap.ErrNoRoom) || len(given) == 1 {
+	buffers, err = c.takeUnlessClosed(given, c.allocBy(heap.Plan{}))
+	if !errors.Is(err, heap.ErrNoRoom) || len(given) == 1 {
 		return buffers, err
 	}
 	// The first buffers may have pinned segments that the others needed released.
-	if err := c.runJob(c.heap.ReleaseJob(), noRoom, noRoom); !errors.Is(err, heap.ErrNoRoom) {
+	if err := c.heap.ReleaseCache(c.leavable(func() error { return heap.ErrNoRoom })); err != nil {
 		return nil, err
 	}
-	return c.takeUnlessClosed(packingOrder(c.sizes), c.allocWithRecovery)
+	return c.takeUnlessClosed(packingOrder(c.sizes), c.allocBy(heap.Plan{}))
 }
 
 // allocNow is a plain allocation, for a call that may not wait.
@@ -110,85 +117,62 @@ func (c *call) allocNow(spec heap.Spec) (heap.Handle, error) {
 	if !errors.Is(err, heap.ErrNoRoom) {
 		return x, err
 	}
-	r := heap.NewRequest(spec)
-	err = c.owner.Recover(r)
+	r := &heap.Request{Spec: spec}
+	err = c.heap.Miss(r)
 	return r.Buffer(), err
 }
 
-func (c *call) allocByFirstStep(spec heap.Spec) (heap.Handle, error) { return c.allocBySteps(spec, 1) }
-
-func (c *call) allocWithRecovery(spec heap.Spec) (heap.Handle, error) {
-	return c.allocBySteps(spec, math.MaxInt)
-}
-
-// allocBySteps takes so many steps of a plain allocation, but can leave during a wait for
-// the device.
-func (c *call) allocBySteps(spec heap.Spec, most int) (x heap.Handle, err error) {
-	fromCache := func() (err error) {
-		x, err = c.heap.FromCache(spec)
-		return err
-	}
-	if err := fromCache(); !errors.Is(err, heap.ErrNoRoom) {
-		return x, err
-	}
-	steps, err := c.heap.StepJobs(spec)
-	if err != nil {
-		return x, err
-	}
-	for _, step := range steps[:min(most, len(steps))] {
-		grow := func() (err error) {
-			x, err = step.Grow()
+// allocBy returns an allocation that runs the steps of the plan, but can leave during their waits.
+func (c *call) allocBy(plan heap.Plan) allocFunc {
+	return func(spec heap.Spec) (x heap.Handle, err error) {
+		fromCache := func() (err error) {
+			x, err = c.heap.FromCache(spec)
 			return err
 		}
-		if err = c.runJob(step.MakeRoom, fromCache, grow); !errors.Is(err, heap.ErrNoRoom) {
-			break
+		if err := fromCache(); !errors.Is(err, heap.ErrNoRoom) {
+			return x, err
 		}
+		r := &heap.Request{Spec: spec}
+		plan.Wait = c.leavable(fromCache)
+		err = c.heap.RunSteps(r, plan)
+		return cmp.Or(r.Buffer(), x), unlessServed(err)
 	}
-	return x, err
 }
 
-func noRoom() error { return heap.ErrNoRoom }
+// errServed ends a wait during which the call got what it needs.
+var errServed = errors.New("served meanwhile")
 
-// runJob runs a job, unless it is nil, on another goroutine, and then returns what after
-// does. A job waits for the slowest stream, so until then it calls during whenever memory may
-// have been freed, and ends early if that returns anything but heap.ErrNoRoom.
-func (c *call) runJob(job heap.Job, during, after func() error) error {
-	if job == nil {
-		return after()
+func unlessServed(err error) error {
+	if errors.Is(err, errServed) {
+		return nil
 	}
-	finished, made := make(chan struct{}), make(chan error, 2)
-	exited, ending := make(chan struct{}), false
-	defer func() {
-		if close(finished); ending {
-			<-exited // which takes no time, and keeps the caller's next miss from finding its lock held
-		}
-	}()
-	go func() {
-		defer close(exited)
-		made <- job(finished, func() {
-			made <- nil
-			<-finished
-		})
-	}()
-	poll := time.NewTicker(pollInterval)
-	defer poll.Stop()
-	for {
-		select {
-		case err := <-made:
-			if ending = true; err != nil {
+	return err
+}
+
+// leavable returns a way to wait that runs each job on another goroutine. A job waits for the slowest
+// stream, so until then it calls retry whenever memory may have been freed, and leaves if that returns
+// anything but heap.ErrNoRoom.
+func (c *call) leavable(retry func() error) heap.Wait {
+	return func(job func() error) error {
+		done := make(chan error, 1)
+		go func() { done <- job() }()
+		poll := time.NewTicker(pollInterval)
+		defer poll.Stop()
+		for {
+			select {
+			case err := <-done:
+				return err
+			case <-c.woken:
+			case <-poll.C:
+			case <-c.ctx.Done():
+			case <-c.closed:
+			}
+			if _, err := c.need(); err != nil {
 				return err
 			}
-			return after()
-		case <-c.woken:
-		case <-poll.C:
-		case <-c.ctx.Done():
-		case <-c.closed:
-		}
-		if _, err := c.demand(); err != nil {
-			return err
-		}
-		if err := during(); !errors.Is(err, heap.ErrNoRoom) {
-			return err
+			if err := retry(); !errors.Is(err, heap.ErrNoRoom) {
+				return cmp.Or(err, errServed)
+			}
 		}
 	}
 }

@@ -16,15 +16,6 @@ package trace
 
 import "github.com/cualloc/cualloc/internal/format/trace/line"
 
-// The kinds of event in every format.
-const (
-	Alloc      = line.Alloc
-	Free       = line.Free
-	Record     = line.Record
-	EmptyCache = line.EmptyCache
-	Step       = line.Step
-)
-
 // Limits on a trace.
 const (
 	MaxEvents     = 1 << 25

@@ -6,7 +6,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/cualloc/cualloc/internal/core/oom"
+	"github.com/cualloc/cualloc/internal/oom"
 	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/units"
 )

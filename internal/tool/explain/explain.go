@@ -16,8 +16,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cualloc/cualloc/internal/core/oom"
 	"github.com/cualloc/cualloc/internal/format/input"
+	"github.com/cualloc/cualloc/internal/oom"
 	"github.com/cualloc/cualloc/internal/units"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cualloc/cualloc/internal/core/oom"
+	"github.com/cualloc/cualloc/internal/oom"
 	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/units"
 )

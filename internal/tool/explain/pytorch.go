@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cualloc/cualloc/internal/core/oom"
+	"github.com/cualloc/cualloc/internal/oom"
 	"github.com/cualloc/cualloc/internal/units"
 )
 

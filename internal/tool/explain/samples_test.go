@@ -1,6 +1,6 @@
 package explain
 
-import "github.com/cualloc/cualloc/internal/core/oom"
+import "github.com/cualloc/cualloc/internal/oom"
 
 const (
 	oomError  = "CUDA out of memory. Tried to allocate "

@@ -94,25 +94,25 @@ func (p *program) playAt(i int) (err error) {
 	if e.Flags&line.Also != 0 { // the first line of the call has made it
 		return nil
 	}
-	p.hinted.begin(i, p.trace.Run != nil && !p.asRecorded() && (e.Op == trace.Alloc || e.Op == line.Resize))
+	p.hinted.begin(i, p.trace.Run != nil && !p.asRecorded() && (e.Op == line.Alloc || e.Op == line.Resize))
 	p.followHints(i)
 	from, s := p.sources[in], p.streams[e.Stream].Stream
 	switch e.Op {
-	case trace.Alloc:
+	case line.Alloc:
 		return p.alloc(i, from, s)
 	case line.Ask:
 		return p.ask(i, from, s)
-	case trace.Free:
+	case line.Free:
 		if g := p.growables[e.Slot]; g != nil {
 			delete(p.growables, e.Slot)
 			return g.Free()
 		}
 		return p.buffers[e.Slot].Free()
-	case trace.Record:
+	case line.Record:
 		return p.buffer(e.Slot).RecordStream(s)
-	case trace.EmptyCache:
+	case line.EmptyCache:
 		return p.allocator.EmptyCache()
-	case trace.Step:
+	case line.Step:
 		if p.hinted.waited(false); e.Flags&line.Marked == 0 {
 			p.hinted.finishAll()
 		}

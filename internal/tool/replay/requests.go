@@ -88,7 +88,7 @@ func (p *program) ask(i int, from source, s allocator.Stream) (err error) {
 func (p *program) failsNext(i int) bool {
 	call := p.call(i)
 	next := i + len(call)
-	return next < len(p.trace.Events) && p.trace.Events[next].Op == trace.Alloc && p.trace.Events[next].Flags == line.Wait|line.Failed &&
+	return next < len(p.trace.Events) && p.trace.Events[next].Op == line.Alloc && p.trace.Events[next].Flags == line.Wait|line.Failed &&
 		slices.Equal(sizesOf(call), sizesOf(p.call(next)))
 }
 
@@ -182,7 +182,7 @@ func (p *program) finish(r *Result) {
 	for i, e := range p.trace.Events {
 		if i <= r.Events && failedInRun(e) {
 			failed++
-		} else if i > r.Events && e.Op == trace.Alloc && e.Flags&line.Also == 0 {
+		} else if i > r.Events && e.Op == line.Alloc && e.Flags&line.Also == 0 {
 			later++
 		}
 	}
@@ -191,7 +191,7 @@ func (p *program) finish(r *Result) {
 		e := p.trace.Events[r.Events]
 		depart(p.asRecorded() && !failedInRun(e), "failure", "the run did not fail here")
 		depart(failedInRun(e) && later > 0, "went_on", "the run failed here too, but went on with %s; the replay stops", text.Count(later, "more request"))
-		depart(!failedInRun(e) && (e.Op == line.Wake || e.Op == trace.Alloc && e.Flags&line.Wait != 0), "would_wait",
+		depart(!failedInRun(e) && (e.Op == line.Wake || e.Op == line.Alloc && e.Flags&line.Wait != 0), "would_wait",
 			"this request would have waited for room, which a replay cannot: the program might only have been slower")
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/cualloc/cualloc/allocator"
-	"github.com/cualloc/cualloc/internal/core/oom"
 	"github.com/cualloc/cualloc/internal/format/trace"
 	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/oom"
 	"github.com/cualloc/cualloc/internal/text"
 	"github.com/cualloc/cualloc/internal/tool/advice"
 	"github.com/cualloc/cualloc/internal/tool/inspect"

@@ -1,0 +1,103 @@
+package heap
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/cualloc/cualloc/blocks"
+	"github.com/cualloc/cualloc/internal/core/ledger"
+)
+
+// Claim is a View that can also take blocks out of the caches, during one call of [Backend.Claim].
+type Claim struct {
+	View
+	factory *Factory // of the policy that it serves
+}
+
+// Search serves r from its cache if it can, and reports whether r is done.
+func (v Claim) Search(r *Request) bool {
+	r.Spec.goal.search(v.h, r)
+	return r.Done()
+}
+
+// SearchAll is Search that also splits a segment in spite of the waste threshold.
+func (v Claim) SearchAll(r *Request) bool { return v.h.searchAll(r) }
+
+// OnlyWasteful reports whether r would be served from an idle segment but for that threshold.
+func (v Claim) OnlyWasteful(r *Request) bool { return v.h.wasteful(r) != nil }
+
+// wasteful returns that segment, or nil. It needs mu.
+func (h *Heap) wasteful(r *Request) *Block {
+	if !r.Cache.Segmented || h.refusesCache(r.Size) {
+		return nil
+	}
+	for _, from := range [2]*Cache{r.Cache, r.Cache.Unowned()} {
+		if b := from.BestFit(r.Size); b != nil && h.ledger.Rules.Allows(b.Size(), r.Size) && !h.fits(r.Cache, b, r.Size) {
+			return b
+		}
+	}
+	return nil
+}
+
+// searchAll needs mu.
+func (h *Heap) searchAll(r *Request) bool {
+	v := Claim{View: h.View()}
+	if v.Search(r) {
+		return true
+	}
+	if b := h.wasteful(r); b != nil {
+		v.Serve(r, b)
+	}
+	return r.Done()
+}
+
+// Serve serves r from the start of b, which is free in its cache or an unowned one.
+func (v Claim) Serve(r *Request, b *Block) {
+	v.TakeOver(r.Cache, b)
+	r.Spec.goal.serve(v.h, r, b)
+}
+
+// Take claims a free block or a hole.
+func (v Claim) Take(b *Block) *Block { return v.TakePart(b, b.Addr(), b.Size()) }
+
+// TakePart claims size bytes at addr within a free block or a hole.
+func (v Claim) TakePart(b *Block, addr blocks.Addr, size int64) *Block {
+	v.h.assertMuHeld()
+	return v.h.ledger.Claim(b, addr, size)
+}
+
+// Narrow gives back all of a claimed hole but size bytes at addr.
+func (v Claim) Narrow(hole *Block, addr blocks.Addr, size int64) *Block {
+	return v.TakePart(v.h.ledger.Unclaim(hole), addr, size)
+}
+
+// TakeOver moves the segment of an unowned block to c.
+func (v Claim) TakeOver(c *Cache, b *Block) { v.h.transfer(b.Segment(), c) }
+
+// CacheIn returns the cache of an arena, a stream and a kind.
+func (v Claim) CacheIn(a *Arena, s *Stream, kind ledger.Kind) *Cache { return v.h.cachesOf(a, s)[kind] }
+
+// Created returns the open streams that are not adopted.
+func (v Claim) Created() []*Stream { return v.h.open }
+
+// Owned returns the first block of each of the policy's segments in the arenas, by
+// address. Those of a graph are left out, since even their free blocks must stay.
+func (v Claim) Owned(arenas ...*Arena) (firsts []*Block) {
+	i := slices.IndexFunc(v.h.policies, func(p namedPolicy) bool { return p.factory == v.factory })
+	for _, a := range arenas {
+		for c := range a.Caches() {
+			if !a.Graph && c.Owner.(*Cache).Policy == v.h.policies[i].Policy {
+				for s := range c.Segments() {
+					firsts = append(firsts, s.First())
+				}
+			}
+		}
+	}
+	slices.SortFunc(firsts, func(a, b *Block) int { return cmp.Compare(a.Addr(), b.Addr()) })
+	return firsts
+}
+
+// IdleSegments returns those of Owned that are one free block.
+func (v Claim) IdleSegments(arenas ...*Arena) []*Block {
+	return slices.DeleteFunc(v.Owned(arenas...), func(b *Block) bool { return !b.Whole() || !CacheOf(b).IsFree(b) })
+}

@@ -1,0 +1,45 @@
+package heap
+
+import "math"
+
+// Headroom is what the counters and the driver say can be had. It is cheap, so that a
+// caller that is short of memory need not empty the cache to find out.
+type Headroom struct {
+	Room       int64 // could still be reserved
+	Releasable int64 // at most what emptying the cache would add, pending frees included
+	// Available is Room and all memory that is neither live nor a graph's: what perfect
+	// packing would give. WithoutOthers is the same if nobody else used the device.
+	Available, WithoutOthers int64
+	PendingBytes             int64 // the part of Releasable and Available that takes a wait
+	Ceiling                  int64 // the most that the settings let be reserved
+	Buffers                  int64 // live
+	Pending, Capturing       bool  // some event has yet to complete; a capture is open
+}
+
+// Headroom asks the driver only for its free memory.
+func (h *Heap) Headroom() (Headroom, error) {
+	if h.growth.TryLock() { // otherwise a miss is about to look
+		h.owner.Observer.BeforeGrowth()
+		h.growth.Unlock()
+	}
+	free, err := h.device.FreeMemory()
+	if err != nil {
+		return Headroom{}, Failed("asking for free memory", err)
+	}
+	u, config := h.Usage(), h.Settings()
+	room := min(u.Ceiling-u.Reserved, math.MaxInt64/2) // negative after a limit was lowered
+	o := Headroom{
+		Releasable: u.Releasable, Available: u.Idle, Ceiling: u.Ceiling, Buffers: u.Buffers,
+		Pending: u.HasPending && !u.Capturing, Capturing: u.Capturing,
+	}
+	if o.Pending {
+		o.PendingBytes, o.Releasable, o.Available = u.Pending, o.Releasable+u.Pending, o.Available+u.Pending
+	}
+	o.WithoutOthers = o.Available + room
+	if !config.Oversubscribe || config.Headroom > 0 {
+		room = min(room, max(free-config.Headroom, -u.Reserved))
+	}
+	o.Available += room
+	o.Room = max(room, 0)
+	return o, nil
+}

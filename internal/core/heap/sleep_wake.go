@@ -1,0 +1,146 @@
+package heap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/cualloc/cualloc/internal/core/ledger"
+)
+
+// errLookAgain takes a Wake out of the queue: another has woken the pool, or it needs less.
+var errLookAgain = errors.New("the pool has changed")
+
+// Wake gives the scope's pool its memory back. wait must serve an allocation as AllocWait does.
+func (s *Scope) Wake(ctx context.Context, wait func(Spec) error) error {
+	h, a := s.heap, s.Arena
+	for {
+		h.mu.Lock()
+		awake, asleep, shrunk, version := a.Awake(), a.Asleep(), a.shrunk, a.version
+		h.mu.Unlock()
+		var err error
+		switch {
+		case awake:
+			return h.checkIfDebugging(nil)
+		case !asleep: // it has its memory, and giving that back would take as long as going on
+			h.waits.Lock()
+			err = Failed(fmt.Sprintf("cualloc: pool %q stays asleep", a.Name), h.copyBack(a))
+			h.waits.Unlock()
+		case !h.waits.lockUnless(ctx.Done()): // so take no memory while another holds up the copy
+			return ctx.Err()
+		case shrunk:
+			err = h.releaseSleeper(a)
+			h.waits.Unlock()
+		default:
+			h.waits.Unlock()
+			spec := Spec{Size: a.Policy.(Remapper).Missing(a), Stream: h.legacy, Scope: s, goal: wake{version: version}}
+			if spec.Size > 0 {
+				err = wait(spec)
+			} else { // it needs no room, and so no place in the queue
+				spec.Size = 1
+				err = h.RunSteps(&Request{Spec: spec}, Plan{FirstStep: true})
+			}
+		}
+		if err != nil && !errors.Is(err, errLookAgain) {
+			return err
+		}
+	}
+}
+
+// needsChanged needs mu.
+func (a *Arena) needsChanged() {
+	a.version++
+	a.waiters.wake()
+}
+
+// releaseSleeper drops the pages of the buffers that were freed, which need no waking. It
+// needs waits.
+func (h *Heap) releaseSleeper(a *Arena) error {
+	h.mu.Lock()
+	err := h.checkWake(a, a.version)
+	a.shrunk = a.shrunk && err != nil
+	h.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	err = a.Policy.Release([]*Arena{a}, All)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	a.shrunk = a.shrunk || err != nil
+	a.needsChanged()
+	return wrap(err)
+}
+
+// copyBack finishes a Wake. After a failure it gives the memory back. It needs waits.
+func (h *Heap) copyBack(a *Arena) error {
+	err := h.restoreBytes(a)
+	if err == nil {
+		return nil
+	}
+	failure := h.waitForDevice()
+	if failure == nil {
+		_, failure = a.Policy.(Remapper).Sleep(a)
+	}
+	return errors.Join(err, failure)
+}
+
+// restoreBytes copies the saved bytes into a pool that has its memory, and wakes it. It needs waits.
+func (h *Heap) restoreBytes(a *Arena) error {
+	h.assertWaitsHeld()
+	h.mu.Lock()
+	due := a.halfAwake()
+	all := slices.SortedFunc(maps.Values(a.saved), func(x, y *saved) int { return cmp.Compare(x.start, y.start) })
+	h.mu.Unlock()
+	if !due {
+		return nil
+	}
+	for _, s := range all {
+		if s.bytes != nil {
+			if err := h.device.CopyToDevice(s.start, s.bytes, 0); err != nil {
+				return Failed("copying to the device", err)
+			}
+		}
+	}
+	if len(all) > 0 { // the pool's own streams are not ordered with the copies
+		if err := h.device.SynchronizeStream(0); err != nil {
+			return Failed("waiting for the copies", err)
+		}
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.emit(Event{Op: Woke, Arena: a})
+	h.ledger.Count(ledger.Wakes, 1)
+	h.wakeUp(a)
+	return nil
+}
+
+// halfAwake reports whether the pool has its memory but not its bytes.
+func (a *Arena) halfAwake() bool { return a.suspended && !a.Asleep() }
+
+// halfAwake returns such a pool, or nil. It needs waits.
+func (h *Heap) halfAwake() *Arena {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for a := range h.arenas {
+		if a.halfAwake() {
+			return a
+		}
+	}
+	return nil
+}
+
+// checkWake needs mu.
+func (h *Heap) checkWake(a *Arena, version uint64) error {
+	switch {
+	case h.closed:
+		return ErrHeapClosed
+	case h.capturing():
+		return errorf(ErrCapture, "waking pool %q would wait for the device", a.Name)
+	case version != a.version:
+		return errLookAgain
+	}
+	return nil
+}

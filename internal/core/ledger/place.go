@@ -1,0 +1,177 @@
+package ledger
+
+import "math/bits"
+
+// Place makes the start of a free block live, and returns it. The rest is split off and stays
+// free, unless it is too small to be of use or the block is oversize. With exact it always is.
+func (l *Ledger) Place(c *Cache, free *Block, size, requested int64, exact bool) *Block {
+	n, kind := c.account.side, c.Kind
+	rest := free.Size() - size
+	if (rest < c.leastRest || size >= l.Rules.MaxSplit && c.Segmented) && !exact {
+		size, rest = free.Size(), 0
+	}
+	splitBytes := n.splitBytes.current[kind&1]
+	switch {
+	case !c.Segmented:
+	case !free.Whole():
+		n.splitBytes.sub(kind, size)
+		if rest == 0 {
+			n.splits.sub(kind, 1)
+		}
+	case rest > 0:
+		n.splitBytes.add(kind, rest)
+		n.splits.add(kind, 1)
+	}
+	n.allocations.add(kind, 1)
+	n.allocatedBytes.add(kind, size)
+	n.requestedBytes.add(kind, requested)
+	n.requestSizes[bits.Len64(uint64(requested-1))&63]++
+
+	b := c.free.Take(free, size)
+	e := &b.Data
+	if e.Cache != c {
+		l.Assign(b, c)
+	}
+	l.serial++
+	e.Serial, e.Requested, e.State, e.Flags = l.serial, requested, Live, c.inPool
+	if c.inPool != 0 {
+		c.account.allocations.Add(1)
+		c.account.allocatedBytes.Add(size)
+		c.account.changeActive(kind, size)
+		c.account.splitBytes += n.splitBytes.current[kind&1] - splitBytes
+		if n == &l.host {
+			l.stepPeak = max(l.stepPeak, l.Live().Bytes)
+		}
+	}
+	if l.index.built() {
+		l.index.add(b)
+	}
+	if n.pending.any() {
+		n.notePeaks()
+	}
+	if size >= l.Rules.MaxSplit && c.Segmented {
+		e.Flags |= oversize
+		n.oversizeAllocations.Add(1)
+	}
+	return b
+}
+
+// Free ends the life of a block. It stays pending until [Ledger.Settle] has been called so many times.
+func (l *Ledger) Free(b *Block, awaited int) {
+	e := &b.Data
+	c, size := e.Cache, b.Size()
+	n := c.account.side
+	e.Serial |= FreedBit
+	if l.index.built() {
+		l.index.remove(b)
+	}
+	n.allocations.sub(c.Kind, 1)
+	n.allocatedBytes.sub(c.Kind, size)
+	if e.Flags&InPool != 0 {
+		c.account.allocations.Sub(1)
+		c.account.allocatedBytes.Sub(size)
+	}
+	if e.Flags&oversize != 0 {
+		n.oversizeAllocations.Sub(1)
+	}
+	if awaited == 0 {
+		l.recache(b)
+		return
+	}
+	e.State, e.Awaited = Pending, int32(awaited)
+	c.pending++
+	n.pending.current[c.Kind&1]++
+	n.pendingBytes.current[c.Kind&1] += size
+}
+
+// Settle notes that one thing less holds a pending block, and makes it free after the last.
+func (l *Ledger) Settle(b *Block) {
+	e := &b.Data
+	e.Awaited--
+	if e.Awaited > 0 {
+		return
+	}
+	c := e.Cache
+	c.pending--
+	c.account.side.pending.current[c.Kind&1]--
+	c.account.side.pendingBytes.current[c.Kind&1] -= b.Size()
+	l.recache(b)
+}
+
+// recache returns a block that nothing uses to its cache, merged with its free neighbours.
+func (l *Ledger) recache(b *Block) {
+	c, size := b.Data.Cache, b.Size()
+	n, kind := c.account.side, c.Kind
+	n.requestedBytes.sub(kind, b.Data.Requested)
+	b.Data.State = Unused
+
+	merged, neighbours := c.free.Put(b)
+	splitBytes := n.splitBytes.current[kind&1]
+	switch {
+	case !c.Segmented:
+	case merged.Whole():
+		merged.Data.Requested = l.searches[kind&1]
+		n.splitBytes.sub(kind, merged.Size()-size)
+		n.splits.sub(kind, int64(neighbours))
+	case neighbours == 0:
+		n.splitBytes.add(kind, size)
+		n.splits.add(kind, 1)
+	default:
+		n.splitBytes.add(kind, size)
+		n.splits.sub(kind, int64(neighbours-1))
+	}
+	if c.inPool != 0 {
+		c.account.changeActive(kind, -size)
+		c.account.splitBytes += n.splitBytes.current[kind&1] - splitBytes
+	}
+}
+
+// Resize moves the end of a live block that starts its region, into the free block after it or
+// leaving one. It returns the block that now stands for it. The counters see only the difference.
+func (l *Ledger) Resize(old *Block, size, requested int64) *Block {
+	was, c, more := old.Data, old.Data.Cache, size-old.Size()
+	n := c.account.side
+	n.allocatedBytes.change(c.Kind, more)
+	n.requestedBytes.change(c.Kind, requested-was.Requested)
+	n.notePeaks()
+	if c.inPool != 0 {
+		c.account.allocatedBytes.Change(more)
+		c.account.changeActive(c.Kind, more)
+	}
+	if l.index.built() {
+		l.index.remove(old)
+	}
+	old.Data.State, old.Data.Serial, old.Data.Note = Unused, FreedBit, nil
+	free, _ := c.free.Put(old)
+	b := c.free.Take(free, size)
+	l.Assign(b, c)
+	e := &b.Data
+	e.Serial, e.Requested, e.State, e.Flags, e.Note = was.Serial, requested, Live, was.Flags, was.Note
+	if l.index.built() {
+		l.index.add(b)
+	}
+	return b
+}
+
+// Withhold makes the start of a free block pending, until one [Ledger.Settle].
+func (l *Ledger) Withhold(c *Cache, free *Block, size int64) *Block {
+	b := c.free.Take(free, size)
+	l.Assign(b, c)
+	e := &b.Data
+	e.Serial, e.Requested, e.State, e.Flags, e.Awaited = FreedBit, 0, Pending, 0, 1
+	c.pending++
+	c.account.side.enter(b)
+	if c.inPool != 0 {
+		c.account.changeActive(c.Kind, size)
+	}
+	return b
+}
+
+// Searching comes before the search for a new request.
+func (l *Ledger) Searching(k Kind) { l.searches[k&1]++ }
+
+// Age returns the searches of its kind since a whole free segment was last used.
+func (l *Ledger) Age(b *Block) int64 { return l.searches[CacheOf(b).Kind] - b.Data.Requested }
+
+// Serial returns that of the latest allocation.
+func (l *Ledger) Serial() uint64 { return l.serial }

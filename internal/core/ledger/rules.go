@@ -1,0 +1,118 @@
+package ledger
+
+import (
+	"math"
+	"math/bits"
+
+	"github.com/cualloc/cualloc/internal/settings"
+	"github.com/cualloc/cualloc/internal/units"
+)
+
+// PyTorch's sizes.
+const (
+	// Alignment is the smallest block, and divides every block's size.
+	Alignment = 512
+	// DriverAlignment is all that cuMemAlloc promises.
+	DriverAlignment = 256
+	// SmallSize is the largest request that the small caches serve.
+	SmallSize = 1 * units.MiB
+	// Granule is the unit in which the driver charges.
+	Granule = 2 * units.MiB
+)
+
+// MaxRequest leaves room to round any request up without overflow.
+const MaxRequest = 1 << 60
+
+// Unset is the value of a size setting that is not in force.
+const Unset = math.MaxInt64
+
+// Kind tells small requests from large ones. Keeping them apart stops a long-lived
+// scalar from pinning a large segment.
+type Kind uint
+
+// The kinds.
+const (
+	Small Kind = iota
+	Large
+)
+
+// KindOf returns the kind of a rounded size.
+func KindOf(size int64) Kind {
+	if size <= SmallSize {
+		return Small
+	}
+	return Large
+}
+
+// Rules is the settings in the form that a hit wants.
+type Rules struct {
+	MaxSplit   int64 // blocks from this size on are oversize: never split
+	PlainBelow int64 // a smaller block serves any request that it can hold
+	divided    bool
+	Limit      int64 // on reserved bytes, or Unset
+	Ceiling    int64 // the most that could be reserved with the device to ourselves
+	Guard      int64 // the bytes before and after each buffer, in debug mode
+	Uncached   bool
+
+	maxWaste   int64   // an oversize request may take a block this much larger
+	slack      float64 // segment_slack; negative when off
+	sharedSize int64   // of a shared segment, which exists to be split
+	divisions  [16]int
+}
+
+// NewRules returns the rules for a device of total bytes.
+func NewRules(c *settings.Config, total int64) Rules {
+	r := Rules{
+		MaxSplit: c.MaxSplitSize, PlainBelow: c.MaxSplitSize, maxWaste: c.MaxNonSplitRounding,
+		Limit: c.LimitOn(total), Ceiling: c.CeilingOn(total), Uncached: c.NoCaching,
+		divided: c.Divisions != [16]int{}, divisions: c.Divisions,
+		slack: c.SegmentSlack, sharedSize: units.RoundUp(c.LargeSegmentSize, Granule),
+	}
+	if r.slack >= 0 {
+		r.PlainBelow = min(r.MaxSplit, r.sharedSize+1)
+	}
+	if c.Debug {
+		r.Guard = DriverAlignment
+	}
+	return r
+}
+
+// Round returns the size of the block that a request needs from a cache.
+func (r *Rules) Round(requested int64) int64 {
+	if r.divided {
+		requested = r.roundToDivision(requested)
+	}
+	return (requested + Alignment - 1) & -Alignment
+}
+
+func (r *Rules) roundToDivision(requested int64) int64 {
+	power := bits.Len64(uint64(requested)) - 1
+	divisions := int64(r.divisions[min(max(power-20, 0), len(r.divisions)-1)])
+	if divisions <= 1 || (requested-1)/Alignment < divisions {
+		return requested
+	}
+	return units.RoundUp(requested, 1<<power/divisions)
+}
+
+// BlockSize is Round in any mode.
+func (r *Rules) BlockSize(requested int64) int64 {
+	if r.Uncached {
+		return units.RoundUp(requested+2*r.Guard, DriverAlignment)
+	}
+	return r.Round(requested + 2*r.Guard)
+}
+
+// Allows reports whether max_split_size_mb lets a block serve a request.
+func (r *Rules) Allows(blockSize, size int64) bool {
+	return blockSize < r.MaxSplit || size >= r.MaxSplit && blockSize-size < r.maxWaste
+}
+
+// Wasteful reports whether size would leave more of the free block b than the waste threshold of
+// segment_slack. A buffer in an idle segment far larger than itself keeps that from being released.
+func (l *Ledger) Wasteful(b *Block, size int64) bool {
+	r, rest := &l.Rules, b.Size()-size
+	return r.slack >= 0 && rest > r.sharedSize && b.Whole() && float64(rest) > r.slack*float64(l.PeakRequested(size))
+}
+
+// OverLimit reports whether a limit was lowered to below what is reserved.
+func (l *Ledger) OverLimit() bool { return l.Reserved() > max(l.Rules.Ceiling, 0) }
