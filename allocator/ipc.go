@@ -80,7 +80,8 @@ func (m *Imported) Close() (err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.base != 0 {
-		if err = m.a.heap.CloseMemory(m.base); err == nil {
+		err = m.a.heap.CloseMemory(m.base)
+		if err == nil {
 			m.base = 0
 		}
 	}

@@ -62,7 +62,8 @@ func (a *Allocator) traceToFile(path string) error {
 		zipper, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // the level is valid
 		w = &gzipMembers{out: file, zipper: zipper}
 	}
-	if _, err = a.startTrace(w, true, file.Close); err != nil {
+	_, err = a.startTrace(w, true, file.Close)
+	if err != nil {
 		return errors.Join(err, file.Close())
 	}
 	a.recorder.Flush() // so that even the shortest run leaves a trace that opens

@@ -83,7 +83,8 @@ func (a *Allocator) ForeignStream(handle cudaext.Stream, id uint64) (Stream, err
 		return Stream{}, fmt.Errorf("%w: the per-thread stream changes as goroutines move between threads; create a stream instead", ErrStream)
 	default:
 		var err error
-		if id, err = optional.Of(a.device).StreamID(handle); err != nil {
+		id, err = optional.Of(a.device).StreamID(handle)
+		if err != nil {
 			return Stream{}, fmt.Errorf("%w: asking for the id of stream %#x: %w", ErrStream, uintptr(handle), err)
 		}
 	}

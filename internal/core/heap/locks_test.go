@@ -12,12 +12,13 @@ import (
 
 func TestAssertionsNeedTheirOwnLock(t *testing.T) {
 	h := new(Heap)
-	h.Init(sim.New(1<<30), new(settings.Config), Owner{})
+	dev := sim.New(1 << 30)
+	h.Init(dev, dev, new(settings.Config), Owner{})
 	locks := map[string]sync.Locker{"mu": &h.mu, "growth": &h.growth, "waits": h.waits}
 	needs := map[string]func(){
 		"mu":     h.refresh,
-		"growth": func() { _, _ = host{h: h}.Room() },
-		"waits":  func() { h.givePriority(nil)() },
+		"growth": func() { _, _ = h.policyFrom(&Factory{New: func(Backend) (Policy, error) { return nil, ErrClosed }}) },
+		"waits":  func() { h.assertWaitsHeld() },
 	}
 	for needed, f := range needs {
 		if !panics(f) {

@@ -18,7 +18,8 @@ type Gauge struct{ current, peak, added int64 }
 func (g *Gauge) Add(n int64) {
 	g.added += n
 	// A branch that is rarely taken beats the store of max.
-	if g.current += n; g.current > g.peak {
+	g.current += n
+	if g.current > g.peak {
 		g.peak = g.current
 	}
 }

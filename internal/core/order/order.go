@@ -241,7 +241,8 @@ func (t *Tracker[T]) record(f *fence[T]) error {
 
 // Resume records one event for all the fences that were added while q was deferred.
 func (t *Tracker[T]) Resume(q *Queue[T]) error {
-	if q.Deferred = false; q.head == nil || !q.tail.unrecorded {
+	q.Deferred = false
+	if q.head == nil || !q.tail.unrecorded {
 		return nil
 	}
 	return t.record(q.tail)

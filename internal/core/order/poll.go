@@ -59,7 +59,8 @@ func (t *Tracker[T]) PollSome(idle int) error {
 			idle--
 		}
 		t.first, t.busy = q.next, t.busy-1
-		if q.next = nil; q.head != nil {
+		q.next = nil
+		if q.head != nil {
 			t.pollLast(q)
 		}
 	}
@@ -113,7 +114,8 @@ func (t *Tracker[T]) pollQueue(q *Queue[T]) error {
 			if last := q.tail; !askedLast && !last.unrecorded && last.position > q.completed+1 {
 				t.Queries++
 				done, err := t.dev.QueryEvent(last.event)
-				if askedLast = true; err != nil {
+				askedLast = true
+				if err != nil {
 					return err
 				}
 				if done {

@@ -79,7 +79,8 @@ func (p *policy) drain() (err error) {
 		return nil
 	}
 	for _, q := range p.drains {
-		if err = p.drainQueue(q); err != nil {
+		err = p.drainQueue(q)
+		if err != nil {
 			break
 		}
 	}

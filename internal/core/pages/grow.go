@@ -26,13 +26,15 @@ func (p *policy) grow(r *heap.Request) error {
 	if f == nil {
 		return err
 	}
-	if err = p.gather(f); err != nil || f.lacking() > 0 {
+	err = p.gather(f)
+	if err != nil || f.lacking() > 0 {
 		return errors.Join(err, p.rollBack(f, nil))
 	}
 	p.backend.Claim(func(v heap.Claim) { f.narrow(v, f.size) })
 
 	var mapped []mapping
-	if err = p.order(f); err == nil {
+	err = p.order(f)
+	if err == nil {
 		mapped, err = p.mapPages(f)
 	}
 	if err == nil {
@@ -96,7 +98,8 @@ func (p *policy) order(f *filling) (err error) {
 		if l.from.Stream.Unowned() {
 			continue
 		}
-		if l.event, err = p.backend.TakeEvent(); err != nil {
+		l.event, err = p.backend.TakeEvent()
+		if err != nil {
 			return err
 		}
 		if err := dev.RecordEvent(l.event, l.from.Stream.Handle()); err != nil {

@@ -49,7 +49,8 @@ func (p *policy) addRegion(r *heap.Request, least int64) (added bool, err error)
 	sizes, err := p.regionSizes(r.Cache, least)
 	for ; err == nil && len(sizes) > 0; sizes = sizes[1:] {
 		var ptr cudaext.Ptr
-		if ptr, err = p.vm.Reserve(sizes[0]); err == nil {
+		ptr, err = p.vm.Reserve(sizes[0])
+		if err == nil {
 			return true, p.backend.AddRegion(r.Cache, blocks.Addr(ptr), sizes[0])
 		}
 		err = unlessScarce(err)

@@ -58,7 +58,8 @@ func claimSite(v heap.Claim, r *heap.Request, unit int64) (best site, found bool
 	for free := range c.Free().Descending() {
 		consider(free.Next())
 		consider(free.Prev())
-		if looked++; looked == siteCandidates {
+		looked++
+		if looked == siteCandidates {
 			break
 		}
 	}

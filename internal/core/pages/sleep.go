@@ -21,7 +21,8 @@ func (p *policy) Sleep(a *heap.Arena) (asleep bool, err error) {
 	pages := p.pagesOf(a)
 	// All are unmapped before any is released, so that up to then nothing is lost.
 	for _, pg := range pages {
-		if err = p.unmapHome(pg); err != nil {
+		err = p.unmapHome(pg)
+		if err != nil {
 			if p.mapHomes(pages) == nil {
 				return false, err
 			}

@@ -79,7 +79,8 @@ func (q *Queue) Alloc(ctx context.Context, spec heap.Spec, sizes []int64) ([]hea
 	buffers, err := c.run()
 	c.waiter.Finish(buffers, err)
 	for i := 0; i < len(buffers) && err == nil; i++ {
-		if _, err = q.heap.Prepare(buffers[i]); err != nil {
+		_, err = q.heap.Prepare(buffers[i])
+		if err != nil {
 			q.heap.Discard(buffers...)
 			return nil, err
 		}

@@ -63,11 +63,13 @@ func (c *call) need() (heap.Need, error) {
 
 // readState returns the present state, and arranges to be woken when that changes.
 func (c *call) readState() (d heap.Need, o heap.Headroom, err error) {
-	if err = c.waiter.Watch(); err != nil {
+	err = c.waiter.Watch()
+	if err != nil {
 		return d, o, err
 	}
 	// In this order, a free that shows in the outlook is also among the events.
-	if o, err = c.heap.Headroom(); err != nil {
+	o, err = c.heap.Headroom()
+	if err != nil {
 		return d, o, heap.Failed("cualloc", err)
 	}
 	d, err = c.need()

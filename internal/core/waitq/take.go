@@ -44,7 +44,8 @@ func (c *call) takeAll(order []int, alloc allocFunc) ([]heap.Handle, error) {
 	}()
 	for _, i := range order {
 		var err error
-		if buffers[i], err = alloc(c.waiter.Spec(i)); err != nil {
+		buffers[i], err = alloc(c.waiter.Spec(i))
+		if err != nil {
 			return nil, err
 		}
 		c.taken++
