@@ -1,7 +1,6 @@
 package safetensors
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"encoding/json"
@@ -9,11 +8,13 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"unicode/utf8"
+	"strings"
 
 	"github.com/cualloc/cualloc/internal/text"
 	"github.com/cualloc/cualloc/internal/units"
 )
+
+var errTwice = errors.New("it comes twice")
 
 // Read returns the header of a file of size bytes, once it has checked that the tensors
 // tile the rest. It reads none of their data.
@@ -56,7 +57,7 @@ func readJSON(r io.Reader, size int64) ([]byte, error) {
 	}
 	length := binary.LittleEndian.Uint64(start[:])
 	switch {
-	case start[lengthBytes] != '{' || length == 0:
+	case !strings.ContainsRune("{ \t\r\n", rune(start[lengthBytes])) || length == 0:
 		return nil, errors.New("this is not a safetensors file")
 	case length > MaxHeaderBytes:
 		return nil, fmt.Errorf("the header is larger than the limit of %s", units.Format(MaxHeaderBytes))
@@ -64,64 +65,79 @@ func readJSON(r io.Reader, size int64) ([]byte, error) {
 		return nil, errors.New("the file is cut short, in its header")
 	}
 	raw := make([]byte, length)
-	raw[0] = '{'
+	raw[0] = start[lengthBytes]
 	_, err := io.ReadFull(r, raw[1:])
 	return raw, err
 }
 
-// parse goes key by key, since decoding into a map would hide a name that comes twice.
 func parse(raw []byte) (h Header, err error) {
-	if !utf8.Valid(raw) || !json.Valid(raw) {
-		return h, errors.New("it is not JSON in UTF-8")
-	}
-	decoder, seen := json.NewDecoder(bytes.NewReader(raw)), map[string]bool{}
-	if _, err := decoder.Token(); err != nil {
+	if err := checkJSON(raw); err != nil {
 		return h, err
 	}
-	for decoder.More() {
-		key, err := decoder.Token()
-		if err != nil {
-			return h, err
-		}
-		name, _ := key.(string)
+	seen := map[string]bool{}
+	err = eachMember(raw, func(name string, value json.RawMessage) (err error) {
 		switch {
 		case seen[name]:
-			err = errors.New("it comes twice")
+			err = errTwice
 		case name == metadataKey:
-			err = decoder.Decode(&h.Metadata)
+			h.Metadata, err = parseMetadata(value)
 		case len(h.Entries) == MaxTensors:
 			err = fmt.Errorf("there are more tensors than the limit of %d", MaxTensors)
 		default:
 			var e Entry
-			e, err = parseEntry(decoder, name)
+			e, err = parseEntry(value, name)
 			h.Entries = append(h.Entries, e)
 		}
-		if err != nil {
-			return h, fmt.Errorf("%s: %w", Quote(name), err)
-		}
 		seen[name] = true
-	}
-	return h, nil
+		return err
+	})
+	return h, err
 }
 
-func parseEntry(decoder *json.Decoder, name string) (Entry, error) {
-	const maxRecordBytes = 4096 // or one endless shape would take many times the header's size
-	var raw json.RawMessage
-	if err := decoder.Decode(&raw); err != nil {
-		return Entry{}, err
+func parseMetadata(raw json.RawMessage) (map[string]string, error) {
+	if string(raw) == "null" {
+		return nil, nil
 	}
+	metadata := map[string]string{}
+	return metadata, eachMember(raw, func(key string, value json.RawMessage) (err error) {
+		metadata[key], err = parseString(value)
+		return err
+	})
+}
+
+// parseEntry passes over keys that it does not know, as the reference reader does.
+func parseEntry(raw json.RawMessage, name string) (Entry, error) {
+	const maxRecordBytes = 4096 // or one endless shape would take many times the header's size
 	if len(raw) > maxRecordBytes {
 		return Entry{}, fmt.Errorf("its description is longer than the limit of %d bytes", maxRecordBytes)
 	}
 	var r record
-	if err := json.Unmarshal(raw, &r); err != nil {
+	seen := map[string]bool{}
+	err := eachMember(raw, func(key string, value json.RawMessage) (err error) {
+		if seen[key] {
+			return errTwice
+		}
+		switch key {
+		case "dtype":
+			r.Type, err = parseString(value)
+		case "shape":
+			r.Shape, err = parseCounts[int](value)
+		case "data_offsets":
+			r.Offsets, err = parseCounts[int64](value)
+		default:
+			return nil
+		}
+		seen[key] = true
+		return err
+	})
+	if err != nil {
 		return Entry{}, err
 	}
-	if r.Shape == nil || len(r.Offsets) != 2 {
-		return Entry{}, errors.New("it needs a shape and two offsets")
+	if !seen["dtype"] || !seen["shape"] || len(r.Offsets) != 2 {
+		return Entry{}, errors.New("it needs a dtype, a shape and two data_offsets")
 	}
 	size, err := sizeOf(r.Type, r.Shape)
-	if from, to := r.Offsets[0], r.Offsets[1]; err == nil && (from < 0 || to < from || to-from != size) {
+	if err == nil && r.Offsets[1]-r.Offsets[0] != size {
 		err = fmt.Errorf("the offsets %v do not suit %s %v", r.Offsets, r.Type, r.Shape)
 	}
 	return Entry{name, r.Type, r.Shape, r.Offsets[0], size}, err
