@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/format/lockedfile"
 	"github.com/cualloc/cualloc/stats/snapshot"
 )
 
@@ -53,7 +54,10 @@ func (a *Allocator) startTrace(w io.Writer, background bool, finish func() error
 
 // traceToFile serves the setting trace_file.
 func (a *Allocator) traceToFile(path string) error {
-	file, err := os.Create(a.expand(path))
+	file, err := lockedfile.Create(a.expand(path))
+	if errors.Is(err, lockedfile.ErrBusy) {
+		return fmt.Errorf("cualloc: trace_file: %w by another allocator; put {pid} and {device} in the path, or give each its own", err)
+	}
 	if err != nil {
 		return fmt.Errorf("cualloc: trace_file: %w", err)
 	}

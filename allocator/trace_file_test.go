@@ -2,15 +2,19 @@ package allocator_test
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext/sim"
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/testenv"
 	"github.com/cualloc/cualloc/stats/snapshot"
 )
 
@@ -43,6 +47,46 @@ func TestATraceFileKeepsUpAndOpensWhereverItIsCut(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestASecondAllocatorSparesARunningTrace(t *testing.T) {
+	const variable = "CUALLOC_TEST_RUNNING_TRACE"
+	refused := func(path string) {
+		t.Helper()
+		_, err := allocator.New(sim.New(gib), allocator.WithoutEnvironment(), allocator.WithConf(`trace_file:"`+path+`"`))
+		if err == nil || !strings.Contains(err.Error(), "{pid}") {
+			t.Fatalf("got %v, want advice on the path", err)
+		}
+	}
+	if path := os.Getenv(variable); path != "" {
+		refused(path)
+		return
+	}
+	wantPeak := func(path string, want int64) {
+		t.Helper()
+		recorded, err := trace.Load(path, nil)
+		must(t, err)
+		equal(t, "peak of the trace", recorded.PeakLive, want)
+	}
+	for _, conf := range []string{"expandable_segments:False", "expandable_segments:True"} {
+		path := filepath.Join(t.TempDir(), "run.trace")
+		conf += `,trace_file:"` + path + `"`
+		first := newRig(t, gib, conf)
+		first.free(first.alloc(654321, legacy))
+		refused(path)
+		testenv.InChild(t, variable+"="+path)
+		must(t, first.Close())
+		wantPeak(path, 654321)
+
+		next := newRig(t, gib, conf)
+		must(t, next.Close())
+		wantPeak(path, 0)
+	}
+}
+
+func TestAllocatorsMayAllTraceToTheNullDevice(t *testing.T) {
+	first, second := newRig(t, gib, "trace_file:"+os.DevNull), newRig(t, gib, "trace_file:"+os.DevNull)
+	must(t, errors.Join(first.Close(), second.Close()))
 }
 
 // PyTorch's viewer undoes the history from the last segments, and throws if a range that was mapped
