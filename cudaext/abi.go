@@ -23,9 +23,12 @@ const (
 	hostAllocPortable    = 1
 	hostAllocDeviceMap   = 2
 
-	captureModeThread  = 1
-	captureModeRelaxed = 2
-	captureStatusNone  = 0
+	captureModeThread          = 1
+	captureModeRelaxed         = 2
+	captureStatusNone          = 0
+	captureStatusActive        = 1
+	captureSetDependencies     = 1
+	userObjectNoDestructorSync = 1
 
 	ipcHandleSize     = 64
 	ipcLazyPeerAccess = 1

@@ -15,9 +15,13 @@ import (
 
 // frame is the heap memory that a call needs, pooled so that it allocates none.
 type frame struct {
-	args    [16]uintptr
-	context Context // the driver writes here
-	pushed  bool
+	args   [16]uintptr
+	pushed bool
+
+	// The driver writes these.
+	context Context
+	capture captureInfo
+	mode    int32
 }
 
 var frames = sync.Pool{New: func() any { return new(frame) }}

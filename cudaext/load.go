@@ -38,6 +38,7 @@ func loadDriver() (int, error) {
 	for _, s := range symbols {
 		s.addr = findSymbol(library, s.name)
 	}
+	findFlagCalls(library)
 	// The version comes first because it explains missing symbols.
 	version, err := driverVersion()
 	if err != nil {

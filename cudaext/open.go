@@ -27,12 +27,13 @@ type gpu struct {
 	closed atomic.Bool
 
 	hostWaits atomic.Uint64
-	// The driver has refused an event call that was made without our context.
-	queryNeedsContext, recordNeedsContext atomic.Bool
+	// The driver has refused such a call that was made without our context.
+	queryNeedsContext, recordNeedsContext, captureNeedsContext atomic.Bool
 
 	mu         sync.Mutex
 	unreleased bool            // the driver refused to release the context
 	templates  []graphTemplate // that the driver refused to destroy
+	followers  []*follower     // closed before the driver was done with them
 }
 
 // Open returns the GPU with the given ordinal, on its primary context: the one
@@ -159,6 +160,7 @@ func (d *gpu) Close() error {
 	if hasTemplates {
 		_ = d.Do(func() error { d.destroyTemplates(); return nil }) // the release matters more
 	}
+	d.retire()
 	switch {
 	case !d.closed.Swap(true):
 		return d.drop()

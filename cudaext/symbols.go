@@ -88,6 +88,12 @@ var (
 	cuGraphLaunch                     = optional("cuGraphLaunch")
 	cuGraphExecDestroy                = optional("cuGraphExecDestroy")
 
+	cuStreamGetCaptureInfo            = optional("cuStreamGetCaptureInfo_v2")
+	cuStreamUpdateCaptureDependencies = optional("cuStreamUpdateCaptureDependencies")
+	cuUserObjectCreate                = optional("cuUserObjectCreate")
+	cuUserObjectRelease               = optional("cuUserObjectRelease")
+	cuGraphRetainUserObject           = optional("cuGraphRetainUserObject")
+
 	cuMemHostAlloc = optional("cuMemHostAlloc")
 	cuMemFreeHost  = optional("cuMemFreeHost")
 
@@ -96,7 +102,9 @@ var (
 	cuDeviceCanAccessPeer = optional("cuDeviceCanAccessPeer")
 	cuCtxEnablePeerAccess = optional("cuCtxEnablePeerAccess")
 
-	cuStreamGetID = optional("cuStreamGetId")
+	cuStreamGetID          = optional("cuStreamGetId")
+	cuStreamGetCtx         = optional("cuStreamGetCtx")
+	cuStreamGetCtxOrParent = optional("cuStreamGetCtx_v2")
 
 	cuIpcGetMemHandle   = optional("cuIpcGetMemHandle")
 	cuIpcOpenMemHandle  = optional("cuIpcOpenMemHandle_v2")

@@ -23,6 +23,8 @@ const (
 // capture is a graph in the making.
 type capture struct {
 	graph
+	id      uint64
+	owner   goroutine
 	members []*lane // the first began it
 	ruined  error   // the call that did it
 	ended   bool
@@ -117,10 +119,24 @@ func (d *Device) waitInCapture(s *stream, record *capturedRecord) error {
 
 // checkUnsafe refuses a call that only a relaxed thread may make during a capture.
 func (d *Device) checkUnsafe(c Call) error {
-	if len(d.captures) == 0 || len(d.relaxed) > 0 && d.relaxed[currentGoroutine()] > 0 {
+	if len(d.captures) == 0 || d.relaxedEarly.Load() > 0 {
 		return nil
 	}
-	return d.ruinCaptures(d.misuse(c, errCaptureUnsupported, "a capture is open, and the caller is not inside Relaxed"))
+	caller := currentGoroutine()
+	if d.relaxed[caller] > 0 {
+		return nil
+	}
+	var err error
+	for _, open := range d.captures {
+		if d.config.ThreadLocal && open.owner != caller {
+			continue
+		}
+		if err == nil {
+			err = d.misuse(c, errCaptureUnsupported, "a capture is open, and the caller is not inside Relaxed")
+		}
+		_ = open.ruin(err)
+	}
+	return err
 }
 
 // checkContextWait refuses a call that waits for every stream during a capture.
@@ -128,7 +144,11 @@ func (d *Device) checkContextWait(c Call) error {
 	if len(d.captures) == 0 {
 		return nil
 	}
-	return d.ruinCaptures(d.misuse(c, errCaptureUnsupported, "it waits for the whole context, and a capture is open"))
+	err := d.misuse(c, errCaptureUnsupported, "it waits for the whole context, and a capture is open")
+	for _, open := range d.captures {
+		_ = open.ruin(err)
+	}
+	return err
 }
 
 // checkStreamWait refuses a call that waits for s, if a capture forbids that.
@@ -145,13 +165,6 @@ func (d *Device) checkObservable(c Call, ev *event) error {
 		return ev.captured.capture.ruin(d.misuse(c, errCapturedEvent, "the event was last recorded in a capture"))
 	}
 	return d.checkUnsafe(c)
-}
-
-func (d *Device) ruinCaptures(err error) error {
-	for _, c := range d.captures {
-		_ = c.ruin(err)
-	}
-	return err
 }
 
 // beginUnsafe is begin for the calls that checkUnsafe guards.

@@ -33,6 +33,9 @@ type Device struct {
 	used, peak  atomic.Int64
 	refused     atomic.Int64
 
+	openCaptures atomic.Int32 // len(captures)
+	relaxedEarly atomic.Int32 // goroutines in a Relax from before the open captures
+
 	mu        sync.Mutex
 	failures  [numCalls][]error
 	findings  findings

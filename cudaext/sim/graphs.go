@@ -14,6 +14,7 @@ type graph struct {
 	steps []step
 	lanes int
 	last  position // the end of its latest launch
+	alive bool     // it has a handle
 }
 
 type step struct {
@@ -81,9 +82,10 @@ func (d *Device) beginCapture(s cudaext.Stream) (*capture, error) {
 	case st.lane != nil:
 		return nil, d.misuse(CallCapture, errIllegalState, "%v is already capturing", st)
 	}
-	c := new(capture)
+	c := &capture{id: captureIDs.Add(1), owner: currentGoroutine()}
 	c.join(st)
 	d.captures = append(d.captures, c)
+	d.openCaptures.Add(1)
 	return c, nil
 }
 
@@ -91,6 +93,7 @@ func (d *Device) endCapture(c *capture, keep bool) (cudaext.Graph, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	c.ended = true
+	d.openCaptures.Add(-1)
 	d.captures = slices.DeleteFunc(d.captures, func(open *capture) bool { return open == c })
 	for _, l := range c.members {
 		l.stream.lane = nil
@@ -112,6 +115,7 @@ func (d *Device) endCapture(c *capture, keep bool) (cudaext.Graph, error) {
 		}
 	}
 	d.resources.Graphs++
+	c.alive = true
 	return cudaext.Graph(d.graphs.add(&c.graph)), nil
 }
 
@@ -187,9 +191,11 @@ func (g graphs) Destroy(handle cudaext.Graph) error {
 		return err
 	}
 	defer d.mu.Unlock()
-	if _, err := d.graph(CallDestroyGraph, handle); err != nil {
+	graph, err := d.graph(CallDestroyGraph, handle)
+	if err != nil {
 		return err
 	}
+	graph.alive = false
 	d.graphs.remove(uint64(handle))
 	d.resources.Graphs--
 	return nil
@@ -205,14 +211,17 @@ func (g graphs) Relaxed(f func() error) error {
 	}
 	d.relaxed[caller]++
 	d.mu.Unlock()
-	defer func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		if d.relaxed[caller]--; d.relaxed[caller] == 0 {
-			delete(d.relaxed, caller)
-		}
-	}()
+	defer d.unrelax(caller)
 	return f()
+}
+
+func (d *Device) unrelax(caller goroutine) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.relaxed[caller]--
+	if d.relaxed[caller] == 0 {
+		delete(d.relaxed, caller)
+	}
 }
 
 func (g graphs) IsCapturing(s cudaext.Stream) (bool, error) {

@@ -52,6 +52,12 @@ func Integrated(pageCache int64) Option {
 	return func(c *simconfig.Config) { c.Integrated, c.PageCache = true, pageCache }
 }
 
+// ThreadLocalCaptures makes a capture forbid unsafe calls only to the goroutine that began it, as
+// [cudaext.Graphs.Capture] does on a GPU. By default it forbids them to all, as PyTorch's does.
+func ThreadLocalCaptures() Option {
+	return func(c *simconfig.Config) { c.ThreadLocal = true }
+}
+
 // AccessNotReady makes the first so many calls of SetAccess fail with
 // [cudaext.ErrNotReady], as the Windows driver does under pressure.
 func AccessNotReady(times int) Option {

@@ -10,6 +10,7 @@ type Config struct {
 	NoVirtualMemory bool
 	SpillToHost     bool
 	Integrated      bool
+	ThreadLocal     bool  // captures bind only their own goroutine
 	PageCache       int64 // bytes that an integrated device reports as used, and can still give
 	AccessNotReady  int   // how many calls of SetAccess fail
 	Outside         int64 // bytes held by others

@@ -42,6 +42,12 @@ int cuMemAddressReserve(uint64_t *address, size_t size) { return *address = bump
 int cuMemCreate(uint64_t *page) { return *page = next_handle++, 0; }
 
 int cuStreamCreate(uint64_t *stream) { return *stream = next_handle++, 0; }
+int cuStreamGetCaptureInfo_v2(uint64_t stream, int *status) { return (void)stream, *status = 0, 0; }
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+  static _Thread_local int current;
+  int previous = current;
+  return current = *mode, *mode = previous, 0;
+}
 int cuEventCreate(uint64_t **event) { return *event = calloc(1, sizeof **event), 0; }
 int cuEventDestroy_v2(uint64_t *event) { return free(event), 0; }
 int cuEventRecord(uint64_t *event) { return *event = epoch, 0; }

@@ -151,6 +151,7 @@ static struct graph *close_capture(struct capture *capture) {
   struct capture **link = &captures;
   while (*link != capture) link = &(*link)->next;
   *link = capture->next;
+  graph->capturing = false;
   free(capture->recorded);
   free(capture);
   return graph;
@@ -161,7 +162,7 @@ void abandon_captures(struct context *context) {
     next = c->next;
     if (c->graph->context != context) continue;
     violation(CUDA_SUCCESS, "destroyed a context that is capturing");
-    graph_release(close_capture(c));
+    graph_destroy(close_capture(c));
   }
 }
 
@@ -208,22 +209,58 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *out) {
                                          : CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
   struct graph *graph = close_capture(capture);
   if (result == CUDA_SUCCESS) *out = graph_handle(graph);
-  else graph_release(graph);
+  else graph_destroy(graph);
   return result;
 }
 
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *out) {
-  ENTER(NEEDS_CONTEXT);
-  VALID(out);
-  *out = CU_STREAM_CAPTURE_STATUS_NONE;
-  if (stream == NULL || stream == CU_STREAM_LEGACY) {  // asking breaks no capture
+// ask_about finds the capture of a stream of any context, or null. Asking breaks no capture.
+static CUresult ask_about(CUstream stream, struct capture **out, CUstreamCaptureStatus *status) {
+  VALID(status);
+  *out = NULL;
+  *status = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (stream == NULL || stream == CU_STREAM_LEGACY) {
+    REQUIRE(current_context(), CUDA_ERROR_INVALID_CONTEXT);
     for (struct capture *c = captures; c; c = c->next) REQUIRE(!ordered_with_legacy(c), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
     return CUDA_SUCCESS;
   }
   struct queue *queue;
   size_t lane;
+  TRY(find_any_queue(stream, &queue));
+  *out = capture_of(queue, &lane);
+  if (*out) *status = (*out)->invalid ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *out) {
+  ENTER(NEEDS_CONTEXT);
+  struct capture *capture;
+  return ask_about(stream, &capture, out);
+}
+
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                   const CUgraphNode **dependencies, size_t *count) {
+  ENTER(NEEDS_HANDLES);
+  REQUIRE(!dependencies && !count, CUDA_ERROR_NOT_SUPPORTED);  // the mock has no handles of nodes
+  struct capture *capture;
+  TRY(ask_about(stream, &capture, status));
+  bool valid = *status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  if (id) *id = valid ? capture->id : 0xdead;
+  if (graph) *graph = valid ? graph_handle(capture->graph) : (CUgraph)0xdead;
+  return CUDA_SUCCESS;
+}
+
+// It can only empty the set of a stream that has added no work, which then need not be joined.
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *dependencies, size_t count, unsigned flags) {
+  ENTER(NEEDS_CONTEXT);
+  struct queue *queue;
+  size_t lane;
+  VALID(flags <= CU_STREAM_SET_CAPTURE_DEPENDENCIES && (dependencies || !count));
   TRY(find_queue(stream, &queue));
   struct capture *capture = capture_of(queue, &lane);
-  if (capture) *out = capture->invalid ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  REQUIRE(capture, CUDA_ERROR_ILLEGAL_STATE);
+  REQUIRE(!capture->invalid, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  REQUIRE(flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES && !count && lane != 0 && capture->seen[lane].lanes[lane] == 1,
+          CUDA_ERROR_NOT_SUPPORTED);
+  capture->seen[lane] = (struct clock){0};
   return CUDA_SUCCESS;
 }

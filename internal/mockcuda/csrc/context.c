@@ -13,6 +13,12 @@ struct context *find_context(CUcontext handle) { return table_find(&contexts, (u
 
 struct context *current_context(void) { return depth ? find_context(stack[depth - 1]) : NULL; }
 
+CUcontext context_handle(const struct context *context) {
+  size_t i = 0;
+  while (contexts.objects[i] != context) i++;
+  return (CUcontext)table_handle(&contexts, i);
+}
+
 long mockContextDepth(void) { return depth; }
 
 static CUcontext create_context(CUdevice device) {

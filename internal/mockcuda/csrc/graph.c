@@ -13,24 +13,33 @@ static struct table graphs = {.base = 0x60000000000}, executables = {.base = 0x7
 
 struct graph *graph_create(struct context *context) {
   struct graph *graph = zeroed(sizeof *graph);
-  *graph = (struct graph){.context = context, .holds = 1};
+  *graph = (struct graph){.context = context, .holds = 1, .capturing = true};
   return graph;
 }
 
 void graph_release(struct graph *graph) {
   if (--graph->holds) return;
   for (size_t i = 0; i < graph->length; i++) free_launch(graph->steps[i].work.launch);
+  release_references(graph->references);
   free(graph->steps);
   free(graph);
 }
 
-CUgraph graph_handle(struct graph *graph) { return (CUgraph)table_add(&graphs, graph); }
+CUgraph graph_handle(struct graph *graph) {
+  if (!graph->handle) graph->handle = (CUgraph)table_add(&graphs, graph);
+  return graph->handle;
+}
 
 static CUresult bad_graph(void) { return violation(CUDA_ERROR_INVALID_VALUE, "used a graph that does not exist"); }
 
-static void destroy_graph(uintptr_t handle) {
-  graph_release(table_find(&graphs, handle));
-  table_remove(&graphs, handle);
+CUresult find_graph(CUgraph handle, struct graph **out) {
+  *out = table_find(&graphs, (uintptr_t)handle);
+  return *out ? CUDA_SUCCESS : bad_graph();
+}
+
+void graph_destroy(struct graph *graph) {
+  if (graph->handle) table_remove(&graphs, (uintptr_t)graph->handle);
+  graph_release(graph);
 }
 
 static void destroy_executable(uintptr_t handle) {
@@ -48,15 +57,17 @@ void destroy_graphs(struct context *context) {
   }
   for (size_t i = 0; i < graphs.length; i++) {
     struct graph *graph = graphs.objects[i];
-    if (graph && graph->context == context) destroy_graph(table_handle(&graphs, i));
+    if (graph && graph->context == context) graph_destroy(graph);
   }
 }
 
 CUresult cuGraphDestroy(CUgraph handle) {
   ENTER(NEEDS_INIT);
   TRY(check_unsafe_call());
-  if (!table_find(&graphs, (uintptr_t)handle)) return bad_graph();
-  destroy_graph((uintptr_t)handle);
+  struct graph *graph;
+  TRY(find_graph(handle, &graph));
+  if (graph->capturing) return violation(CUDA_ERROR_ILLEGAL_STATE, "destroyed a graph that is being captured");
+  graph_destroy(graph);
   return CUDA_SUCCESS;
 }
 
@@ -64,8 +75,9 @@ CUresult cuGraphInstantiate(CUgraphExec *out, CUgraph handle, unsigned long long
   ENTER(NEEDS_CONTEXT);
   TRY(check_unsafe_call());
   VALID(out && flags == 0);
-  struct graph *graph = table_find(&graphs, (uintptr_t)handle);
-  if (!graph) return bad_graph();
+  struct graph *graph;
+  TRY(find_graph(handle, &graph));
+  REQUIRE(!graph->capturing, CUDA_ERROR_NOT_SUPPORTED);  // the mock's own limit
   struct executable *executable = zeroed(sizeof *executable);
   executable->graph = graph;
   graph->holds++;
@@ -107,7 +119,7 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream) {
   ENTER(NEEDS_CONTEXT);
   struct executable *executable = table_find(&executables, (uintptr_t)handle);
   if (!executable) return bad_graph();
-  const struct graph *graph = executable->graph;
+  struct graph *graph = executable->graph;
   VALID(graph->context == current_context());
   struct queue *queue;
   TRY(find_queue(stream, &queue));
@@ -117,6 +129,10 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream) {
       return violation(CUDA_ERROR_INVALID_HANDLE, "launched a graph whose kernel was unloaded");
   queue_add(queue, (struct work){0}, executable->last);
   replay(graph, queue);
+  if (graph->references) {  // they last until the launch completes
+    graph->holds++;
+    queue_add(queue, (struct work){.kind = WORK_RELEASE, .graph = graph}, (struct mark){0});
+  }
   mark_release(executable->last);
   executable->last = queue_mark(queue);
   return CUDA_SUCCESS;

@@ -53,6 +53,12 @@ long mockPending(void);
 
 // The CUDA 13 header no longer declares it, but gorgonia.org/cu calls it.
 CUresult cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device);
+// The versions of CUDA 11.3, which every later driver exports. The CUDA 13 header selects newer ones.
+#undef cuStreamGetCaptureInfo_v2
+#undef cuStreamUpdateCaptureDependencies
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                   const CUgraphNode **dependencies, size_t *count);
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *dependencies, size_t count, unsigned flags);
 
 #pragma GCC visibility push(hidden)
 
@@ -101,6 +107,7 @@ struct context {
   struct queue *legacy;
   struct thread_stream *thread_streams;
 };
+CUcontext context_handle(const struct context *context);
 struct context *find_context(CUcontext handle);
 struct context *current_context(void);
 
@@ -116,12 +123,13 @@ struct mark {  // the first `count` pieces of work on a queue; none if queue is 
 };
 enum sides { DST = 1, SRC = 2 };
 struct work {
-  enum { WORK_NONE, WORK_COPY, WORK_FILL, WORK_KERNEL, WORK_FREE, WORK_FAULT } kind;
+  enum { WORK_NONE, WORK_COPY, WORK_FILL, WORK_KERNEL, WORK_FREE, WORK_FAULT, WORK_RELEASE } kind;
   enum sides checked;  // those that are not pageable host memory
   CUdeviceptr dst, src;
   size_t size;
   unsigned char value;
   struct launch *launch;
+  struct graph *graph;  // of a WORK_RELEASE, which ends a launch
 };
 struct queue *queue_create(struct context *context, bool blocking);
 void queue_release(struct queue *queue);
@@ -139,6 +147,8 @@ void context_wait(struct context *context);
 bool work_pending_on(CUdeviceptr start, size_t size);
 
 // stream.c
+CUresult find_any_queue(CUstream stream, struct queue **out);  // of any context
+CUresult check_not_capturing(const struct queue *queue);
 CUresult find_queue(CUstream stream, struct queue **out);
 CUresult find_idle_queue(CUstream stream, struct queue **out);  // one that is not capturing
 void destroy_streams_and_events(struct context *context);
@@ -171,11 +181,19 @@ struct graph {
   struct step *steps;
   size_t length, lanes;
   long holds;
+  CUgraph handle;  // null until it is asked for
+  bool capturing;
+  struct reference *references;
 };
 struct graph *graph_create(struct context *context);
 void graph_release(struct graph *graph);
-CUgraph graph_handle(struct graph *graph);  // takes over the caller's hold
+CUgraph graph_handle(struct graph *graph);
+void graph_destroy(struct graph *graph);  // gives up the first hold, and the handle
+CUresult find_graph(CUgraph handle, struct graph **out);
 void destroy_graphs(struct context *context);
+
+// userobject.c
+void release_references(struct reference *references);
 
 // regions.c: addresses with memory behind them, in order.
 enum place { ON_DEVICE, IN_POOL, ON_HOST };

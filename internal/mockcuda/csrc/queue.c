@@ -107,6 +107,7 @@ struct mark queue_mark(struct queue *queue) {
 static void run(struct work work) {
   if (work.kind == WORK_KERNEL) finish_launch(work.launch);
   if (work.kind == WORK_FREE) free_allocation(region_at(work.dst));
+  if (work.kind == WORK_RELEASE) graph_release(work.graph);
   if (sticky_result() != CUDA_SUCCESS) return;
   if (work.kind == WORK_FAULT) fault(CUDA_ERROR_ILLEGAL_ADDRESS);
   if (work.kind == WORK_COPY) memmove((void *)work.dst, (void *)work.src, work.size);

@@ -39,19 +39,28 @@ static CUresult find_thread_queue(struct queue **out) {
   return CUDA_SUCCESS;
 }
 
-CUresult find_queue(CUstream stream, struct queue **out) {
+CUresult find_any_queue(CUstream stream, struct queue **out) {
   if (stream == CU_STREAM_PER_THREAD) return find_thread_queue(out);
   bool legacy = stream == NULL || stream == CU_STREAM_LEGACY;
   REQUIRE(!legacy || current_context(), CUDA_ERROR_INVALID_CONTEXT);
   *out = legacy ? current_context()->legacy : table_find(&streams, (uintptr_t)stream);
   if (!*out) return bad_stream();
-  REQUIRE(!current_context() || queue_context(*out) == current_context(), CUDA_ERROR_INVALID_HANDLE);
   return legacy ? check_legacy_use() : CUDA_SUCCESS;
+}
+
+CUresult find_queue(CUstream stream, struct queue **out) {
+  TRY(find_any_queue(stream, out));
+  REQUIRE(!current_context() || queue_context(*out) == current_context(), CUDA_ERROR_INVALID_HANDLE);
+  return CUDA_SUCCESS;
+}
+
+CUresult check_not_capturing(const struct queue *queue) {
+  return capture_id(queue) ? break_capture(capture_id(queue), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : CUDA_SUCCESS;
 }
 
 CUresult find_idle_queue(CUstream stream, struct queue **out) {
   TRY(find_queue(stream, out));
-  return capture_id(*out) ? break_capture(capture_id(*out), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : CUDA_SUCCESS;
+  return check_not_capturing(*out);
 }
 
 static CUresult find_event(CUevent handle, struct event **out) {
@@ -105,6 +114,28 @@ CUresult cuStreamDestroy(CUstream stream) {
   if (capture_id(queue)) return violation(CUDA_ERROR_ILLEGAL_STATE, "destroyed a stream that is capturing");
   destroy_stream((uintptr_t)stream);
   return CUDA_SUCCESS;
+}
+
+// The header does not say that a capture survives this, so none does.
+static CUresult stream_context(CUstream stream, CUcontext *out) {
+  struct queue *queue;
+  VALID(out);
+  TRY(find_any_queue(stream, &queue));
+  TRY(check_not_capturing(queue));
+  *out = context_handle(queue_context(queue));
+  return CUDA_SUCCESS;
+}
+
+#undef cuStreamGetCtx
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *out) {
+  ENTER(NEEDS_INIT);
+  return stream_context(stream, out);
+}
+
+CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *out, CUgreenCtx *green) {
+  ENTER(NEEDS_INIT);
+  if (green) *green = NULL;
+  return stream_context(stream, out);
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {

@@ -5,7 +5,8 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long *out) {
   ENTER(NEEDS_INIT);  // the handle names its context
   struct queue *queue;
   VALID(out);
-  TRY(find_idle_queue(stream, &queue));
+  TRY(find_any_queue(stream, &queue));
+  TRY(check_not_capturing(queue));
   *out = queue_id(queue);
   return CUDA_SUCCESS;
 }
