@@ -23,6 +23,7 @@ const (
 	hostAllocPortable    = 1
 	hostAllocDeviceMap   = 2
 
+	captureModeGlobal          = 0
 	captureModeThread          = 1
 	captureModeRelaxed         = 2
 	captureStatusNone          = 0

@@ -54,6 +54,7 @@ func TestConstantsAndLayoutsMatchTheHeader(t *testing.T) {
 		"CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED":              attributeMemoryPools,
 		"CU_MEMHOSTALLOC_DEVICEMAP":                               hostAllocDeviceMap,
 		"CU_MEMHOSTALLOC_PORTABLE":                                hostAllocPortable,
+		"CU_STREAM_CAPTURE_MODE_GLOBAL":                           captureModeGlobal,
 		"CU_STREAM_CAPTURE_MODE_THREAD_LOCAL":                     captureModeThread,
 		"CU_STREAM_CAPTURE_MODE_RELAXED":                          captureModeRelaxed,
 		"CU_STREAM_CAPTURE_STATUS_NONE":                           captureStatusNone,

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/mockcuda"
+	"github.com/cualloc/cualloc/internal/optional"
 	"github.com/cualloc/cualloc/internal/tool/conformance"
 )
 
@@ -146,7 +147,10 @@ func TestRecordAndQueryDoNotAllocate(t *testing.T) {
 	dev := open(t, 0)
 	e, s := must(dev.CreateEvent()), must(dev.CreateStream())
 	ok(t, dev.Fill(must(dev.Alloc(1)), 1, 1, s))
+	calls := optional.Of(dev)
 	got := testing.AllocsPerRun(200, func() {
+		defer calls.Unrelax(calls.Relax())
+		must(calls.CaptureID(s))
 		ok(t, dev.RecordEvent(e, s))
 		must(dev.QueryEvent(e))
 	})

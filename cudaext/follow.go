@@ -130,7 +130,7 @@ func (f *follower) Close() error {
 // a flag before it is raised, so those wait for the next call.
 func (d *gpu) retire(closed ...*follower) {
 	d.mu.Lock()
-	all := append(d.followers, closed...)
+	all := slices.Concat(d.followers, closed)
 	d.followers = nil
 	d.mu.Unlock() // the last call on a closed device takes it
 	all = slices.DeleteFunc(all, func(f *follower) bool {

@@ -47,17 +47,23 @@ type Graphs interface {
 type gpuGraphs struct {
 	seal.Seal
 	device *gpu
+	mode   uintptr // of its captures
 }
 
 // graphTemplate is a CUgraph, which must be instantiated to be launched.
 type graphTemplate uintptr
 
-func (d *gpu) Graphs() (Graphs, error) {
+func (d *gpu) Graphs() (Graphs, error) { return d.graphs(captureModeThread) }
+
+// GlobalGraphs lets the conformance checks capture as other libraries do.
+func (g gpuInner) GlobalGraphs() (Graphs, error) { return g.device.graphs(captureModeGlobal) }
+
+func (d *gpu) graphs(mode uintptr) (Graphs, error) {
 	if err := needSymbols("capturing graphs", cuStreamBeginCapture, cuStreamEndCapture, cuStreamIsCapturing,
 		cuThreadExchangeStreamCaptureMode, cuGraphInstantiate, cuGraphDestroy, cuGraphLaunch, cuGraphExecDestroy); err != nil {
 		return nil, err
 	}
-	return gpuGraphs{device: d}, nil
+	return gpuGraphs{device: d, mode: mode}, nil
 }
 
 func (g gpuGraphs) Capture(s Stream, f func() error) (graph Graph, err error) {
@@ -84,7 +90,7 @@ func (g gpuGraphs) Capture(s Stream, f func() error) (graph Graph, err error) {
 // record goes past the device's methods, so that the capture ends even if f
 // closes the device. The thread is locked, with the context current.
 func (g gpuGraphs) record(s Stream, f func() error) (template graphTemplate, err error) {
-	if err := cuStreamBeginCapture.call(uintptr(s), captureModeThread); err != nil {
+	if err := cuStreamBeginCapture.call(uintptr(s), g.mode); err != nil {
 		return 0, err
 	}
 	returned := false

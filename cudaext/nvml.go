@@ -88,7 +88,7 @@ func (f nvmlFunction) call(args ...uintptr) error {
 // nvml is the management library that comes with the driver. Its calls need no
 // context and are safe on any thread.
 type nvml struct {
-	start, deviceByUUID, computeProcesses, graphicsProcesses, nameOfProcess nvmlFunction
+	start, deviceByUUID, computeProcesses, mpsProcesses, graphicsProcesses, nameOfProcess nvmlFunction
 }
 
 func bindNVML(library uintptr) *nvml {
@@ -106,6 +106,7 @@ func bindNVML(library uintptr) *nvml {
 		start:             find("nvmlInit", "_v2"),
 		deviceByUUID:      find("nvmlDeviceGetHandleByUUID", ""),
 		computeProcesses:  find("nvmlDeviceGetComputeRunningProcesses", "_v2", "_v3"),
+		mpsProcesses:      find("nvmlDeviceGetMPSComputeRunningProcesses", "_v2", "_v3"),
 		graphicsProcesses: find("nvmlDeviceGetGraphicsRunningProcesses", "_v2", "_v3"),
 		nameOfProcess:     find("nvmlSystemGetProcessName", ""),
 	}

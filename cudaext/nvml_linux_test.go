@@ -61,7 +61,7 @@ func TestEveryNVMLSymbolIsInNVIDIAsStub(t *testing.T) {
 		testenv.Missing(t, "needs NVML's stub: %v", err)
 	}
 	n := bindNVML(library)
-	for _, f := range []nvmlFunction{n.start, n.deviceByUUID, n.computeProcesses, n.graphicsProcesses, n.nameOfProcess} {
+	for _, f := range []nvmlFunction{n.start, n.deviceByUUID, n.computeProcesses, n.mpsProcesses, n.graphicsProcesses, n.nameOfProcess} {
 		if f.addr == 0 {
 			t.Errorf("the stub has no %s", f.name)
 		}

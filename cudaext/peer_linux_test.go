@@ -32,7 +32,11 @@ func TestPeerConformance(t *testing.T) {
 			mockcuda.Load(t)
 			dev := open(t, 0)
 			for _, check := range conformance.PeerChecks(struct{ cudaext.Device }{open(t, 1)}) {
-				wantErr(t, check.Name, check.Run(dev), want)
+				if check.Name == "peer/stream-is-refused" { // it needs no access
+					ok(t, check.Run(dev))
+				} else {
+					wantErr(t, check.Name, check.Run(dev), want)
+				}
 			}
 		})
 	}

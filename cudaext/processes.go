@@ -32,7 +32,12 @@ func (d *gpu) Processes() ([]Process, error) {
 	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		return nil, err
 	}
-	list := mergeProcesses(compute, graphics)
+	clients, err := device.processes(library.mpsProcesses)
+	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		return nil, err
+	}
+	compute = union(compute, clients)
+	list := mergeProcesses(union(compute, graphics))
 	if !pidsAreLocal(compute, list) {
 		return list, nil
 	}
@@ -48,13 +53,17 @@ func (d *gpu) Processes() ([]Process, error) {
 // hiddenPID is no process's PID, so entries that have it may be different processes.
 const hiddenPID = 0
 
+// union adds the entries of more that are not in list.
+func union(list, more []nvmlProcessInfo) []nvmlProcessInfo {
+	return slices.Concat(list, slices.DeleteFunc(more, func(info nvmlProcessInfo) bool { return slices.Contains(list, info) }))
+}
+
 // mergeProcesses lists each process once. An entry has all the memory of its
 // process, so those of one process are not added up.
-func mergeProcesses(compute, graphics []nvmlProcessInfo) []Process {
-	graphics = slices.DeleteFunc(graphics, func(info nvmlProcessInfo) bool { return slices.Contains(compute, info) })
+func mergeProcesses(infos []nvmlProcessInfo) []Process {
 	var list []Process
 	places := map[int]int{}
-	for _, info := range slices.Concat(compute, graphics) {
+	for _, info := range infos {
 		p := Process{PID: int(info.pid), Bytes: max(-1, info.bytes)}
 		if i, ok := places[p.PID]; ok && p.PID != hiddenPID {
 			list[i].Bytes = max(list[i].Bytes, p.Bytes)

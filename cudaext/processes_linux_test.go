@@ -84,6 +84,12 @@ func TestProcesses(t *testing.T) {
 		{"in both lists", false,
 			[]entry{ours, {graphics, me, mib, ""}, {compute, absentPID, 7, ""}, {graphics, absentPID, 9, ""}},
 			[]cudaext.Process{self, {PID: absentPID, Bytes: 9}}},
+		{"clients of MPS", false,
+			[]entry{{compute, absentPID, 30, "mps-server"}, {mockcuda.MPS, me, mib, "serve"}, {mockcuda.MPS, absentPID + 1, 5, "train"}},
+			[]cudaext.Process{{PID: absentPID, Name: "mps-server", Bytes: 30}, self, {PID: absentPID + 1, Name: "train", Bytes: 5}}},
+		{"a client of MPS in both lists", false,
+			[]entry{ours, {mockcuda.MPS, me, mib, ""}, {compute, 0, 2, ""}, {mockcuda.MPS, 0, 2, ""}},
+			[]cudaext.Process{self, {Bytes: 2}}},
 		{"size not available", false,
 			[]entry{ours, {graphics, me, -1, ""}, {compute, absentPID, -1, "game"}},
 			[]cudaext.Process{self, {PID: absentPID, Name: "game", Bytes: -1}}},
@@ -153,13 +159,16 @@ func TestFailuresOfNVML(t *testing.T) {
 		{"nvmlDeviceGetCompute", 4, fs.ErrPermission, "nvmlDeviceGetComputeRunningProcesses_v2: permission denied"},
 		{"nvmlDeviceGetCompute", 3, errors.ErrUnsupported, "not supported"},
 		{"nvmlDeviceGetCompute", 2, nil, "NVML error 2"}, // in CUDA, 2 is out of memory
+		{"nvmlDeviceGetMPS", 4, fs.ErrPermission, "permission denied"},
 		{"nvmlDeviceGetGraphics", 4, fs.ErrPermission, "permission denied"},
 	} {
 		card.nvml.Fail(c.call, c.result)
 		wantFailure(t, card, c.kind, c.text)
 	}
-	card.nvml.Fail("nvmlDeviceGetGraphics", 3)
-	card.want(cudaext.Process{PID: os.Getpid(), Name: "serve", Bytes: mib, Self: true})
+	for _, list := range []string{"nvmlDeviceGetGraphics", "nvmlDeviceGetMPS"} {
+		card.nvml.Fail(list, 3)
+		card.want(cudaext.Process{PID: os.Getpid(), Name: "serve", Bytes: mib, Self: true})
+	}
 	card.nvml.Fail("nvmlSystemGetProcessName", 4)
 	card.want(cudaext.Process{PID: os.Getpid(), Bytes: mib, Self: true})
 	ok(t, card.Close())

@@ -18,7 +18,7 @@ func TestSelftestOnTheMock(t *testing.T) {
 	got := cualloc("", "selftest")
 	got.shows(t, exitDone, rowsOfEveryDevice...)
 	got.shows(t, exitDone, `device +cuda:0 \(Mock GPU`, `driver +CUDA \d+`, `kernels/agree-with-twins +ok`,
-		`overflow/patterns +ok`, `time/cuMemAllocAsync +info`, `time/cuMemFreeAsync +info`, `peer/pages +skip +needs a second GPU`, `PASS.* 5 skipped in`)
+		`overflow/patterns +ok`, `time/cuMemAllocAsync +info`, `time/cuMemFreeAsync +info`, `peer/pages +skip +needs a second GPU`, `PASS.* 6 skipped in`)
 	if live := driver.Live(); live != 0 {
 		t.Errorf("left %d objects in the driver", live)
 	}
@@ -53,7 +53,7 @@ func TestSelftestOnOldCards(t *testing.T) {
 	if testing.Short() {
 		t.Skip("runs the whole self-test twice more")
 	}
-	runs := []string{`kernels/agree-with-twins +ok`, `virtual/unmap-old-alias +ok`, `PASS.* 5 skipped in`}
+	runs := []string{`kernels/agree-with-twins +ok`, `virtual/unmap-old-alias +ok`, `PASS.* 6 skipped in`}
 	for name, c := range map[string]struct {
 		capability, driver string
 		want               []string
@@ -82,7 +82,7 @@ func TestSelftestWithTwoGPUsAndATrace(t *testing.T) {
 	driver := mockcuda.Load(t)
 	const twoStreams = "a 1 16777216 0\na 2 8388608 7\nr 2 0\nf 2\na 3 0 0\nf 3\ns\ne\na 4 2097152 7\n"
 	cualloc(twoStreams, "selftest", "--device", "cuda:1", "--trace", "-").shows(t, exitDone,
-		`peer/allocation +ok`, `peer/pages +ok`, `trace/workload +info +24.00 MiB`, `trace/segments +info`, `trace/pages +info`,
+		`peer/allocation +ok`, `peer/pages +ok`, `peer/stream-is-refused +ok`, `trace/workload +info +24.00 MiB`, `trace/segments +info`, `trace/pages +info`,
 		`trace/cuMemAllocAsync +info +24.00 MiB .* fall in free memory[^;]*$`)
 	if live := driver.Live(); live != 0 {
 		t.Errorf("left %d objects in the driver", live)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
+	"github.com/cualloc/cualloc/internal/optional"
 )
 
 const (
@@ -190,4 +191,45 @@ func TestGraphHazards(t *testing.T) {
 	x.ok(x.Err())
 	x.ok(x.graphs().Launch(g, x.s))
 	wantFinding(t, x.rig, "a branch of a graph")
+}
+
+func TestThreadLocalCaptureBindsOnlyItsGoroutine(t *testing.T) {
+	elsewhere := func(f func() error) error {
+		result := make(chan error)
+		go func() { result <- f() }()
+		return <-result
+	}
+	for name, c := range map[string]struct {
+		call func(*rig) error
+		want error
+	}{
+		"Alloc":                 {func(r *rig) error { return second(r.Alloc(1)) }, errInvalidated},
+		"Alloc elsewhere":       {func(r *rig) error { return elsewhere(func() error { return second(r.Alloc(1)) }) }, nil},
+		"Synchronize elsewhere": {func(r *rig) error { return elsewhere(r.Synchronize) }, errInvalidated},
+	} {
+		r := newRig(t, gib, sim.ThreadLocalCaptures())
+		if _, err := r.graphs().Capture(r.stream(), func() error { return c.call(r) }); !errors.Is(err, c.want) {
+			t.Errorf("%s: got %v, want %v", name, err, c.want)
+		}
+	}
+}
+
+func TestRelaxFromBeforeACaptureCoversIt(t *testing.T) {
+	r := newRig(t, gib)
+	calls := optional.Of(r)
+	previous := calls.Relax()
+	_, err := r.graphs().Capture(r.stream(), func() error {
+		r.alloc(1)
+		calls.Unrelax(previous)
+		return second(r.Alloc(1))
+	})
+	wantError(t, err, errUnsupported, "not inside Relaxed")
+}
+
+func TestCaptureIDOfADeadStreamIsAMisuse(t *testing.T) {
+	r := newRig(t, gib)
+	s := r.stream()
+	r.ok(r.DestroyStream(s))
+	wantError(t, second(optional.Of(r).CaptureID(s)), cudaext.ErrInvalidHandle, "destroyed")
+	wantError(t, r.Err(), cudaext.ErrInvalidHandle, "destroyed")
 }

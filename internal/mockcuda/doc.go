@@ -9,11 +9,15 @@
 //     before it is complete at once.
 //   - Blocking streams and the legacy stream wait for each other.
 //   - Each thread has a stack of contexts. Addresses and handles are reused.
+//     Another context's stream can be asked about, but not used.
 //   - Memory is charged in units of 2 MiB, and the ends of new memory are poisoned.
 //   - Stream capture refuses what the driver may refuse, on every thread and
 //     device. Up to 64 streams of one context can join a capture. A graph runs
 //     against the memory that is at its addresses when it is launched, and faults
-//     if there is none.
+//     if there is none. A stream that joined must be waited for, unless it added
+//     no work and its dependencies were emptied. A ruined capture has no id.
+//   - A user object lasts until its graph and the executables are destroyed and
+//     their launches have completed. Its destructor runs at once.
 //   - Work reaches another device's memory only with peer access: for each
 //     context with cuMemAlloc, for each mapping with pages. That holds for copies
 //     too, which a real driver would stage through the host.

@@ -15,6 +15,7 @@ type ProcessKind uintptr
 const (
 	Compute ProcessKind = iota
 	Graphics
+	MPS
 )
 
 // LoadNVML makes the mock, less the source files named in omit, this process's

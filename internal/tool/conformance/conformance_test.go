@@ -138,9 +138,10 @@ func TestBrokenDevicesAreCaught(t *testing.T) {
 		dev  cudaext.Device
 		want []string
 	}{
-		{ignoresWaitEvent{sim.New(capacity)}, []string{"event/orders-streams", "event/wait-outlives-record", "virtual/alias", "graph/fork-and-join", "graph/forbidden-calls"}},
-		{ignoresHostWaits{sim.New(capacity)}, []string{"stream/synchronize", "stream/destroy-while-busy", "event/synchronize", "event/query"}},
-		{alwaysDone{sim.New(capacity)}, []string{"event/query"}},
+		{ignoresWaitEvent{sim.New(capacity)}, []string{"event/orders-streams", "event/wait-outlives-record", "virtual/alias", "graph/fork-and-join", "graph/capture-ids", "graph/witness", "graph/forbidden-calls"}},
+		{ignoresHostWaits{sim.New(capacity)}, []string{"stream/synchronize", "stream/destroy-while-busy", "event/synchronize", "event/query",
+			"graph/poll-beside-capture", "graph/events-around-capture"}},
+		{alwaysDone{sim.New(capacity)}, []string{"event/query", "graph/ruined-capture"}},
 		{listsTwice{sim.New(capacity, sim.OtherProcesses())}, []string{"processes"}},
 		{fillsShort{sim.New(capacity)}, []string{"alloc/aligned-and-disjoint", "copy/exact-range"}},
 	} {

@@ -11,6 +11,7 @@ const (
 	errCaptureUnsupported cudaext.Result = 900
 	errCaptureInvalidated cudaext.Result = 901
 	errCaptureUnjoined    cudaext.Result = 904
+	errCapturedEvent      cudaext.Result = 907
 )
 
 // capture captures the steps of body, which run on the same trial.
@@ -144,6 +145,16 @@ func captureEndsOnFailure(t *trial) {
 	t.expect(p, repeated(0, bufferSize), s)
 }
 
+func (t *trial) allocRefused() {
+	t.refused("allocating", errCaptureUnsupported, func() error {
+		p, err := t.dev.Alloc(1)
+		if err == nil {
+			t.undo = append(t.undo, func() error { return t.dev.Free(p) })
+		}
+		return err
+	})
+}
+
 func forbiddenInCapture(t *trial) {
 	graphs := capability(t, t.dev.Graphs)
 	p := t.zeroedBuffer()
@@ -152,13 +163,7 @@ func forbiddenInCapture(t *trial) {
 	e, _ := t.event()
 	t.captureFails(graphs, s, errCaptureInvalidated, func() error {
 		t.step("Relaxed", func() error { return graphs.Relaxed(func() error { return nil }) }) // must not last
-		t.refused("allocating", errCaptureUnsupported, func() error {
-			p, err := t.dev.Alloc(1)
-			if err == nil {
-				t.undo = append(t.undo, func() error { return t.dev.Free(p) })
-			}
-			return err
-		})
+		t.allocRefused()
 		return nil
 	})
 	t.captureFails(graphs, s, errCaptureUnjoined, func() error {

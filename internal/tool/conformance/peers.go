@@ -5,14 +5,16 @@ import (
 	"fmt"
 
 	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/optional"
 )
 
-// PeerChecks returns the checks in which work on peer, a second device, uses
-// the memory of the device that they run on. They leave that access allowed.
+// PeerChecks returns the checks that need peer, a second device. They leave it
+// with access to the memory of the device that they run on.
 func PeerChecks(peer cudaext.Device) []Check {
 	return []Check{
 		{Name: "peer/allocation", body: func(t *trial) { peerAllocation(t, peer) }},
 		{Name: "peer/pages", body: func(t *trial) { peerPages(t, peer) }},
+		{Name: "peer/stream-is-refused", body: func(t *trial) { peerStream(t, peer) }},
 	}
 }
 
@@ -45,6 +47,17 @@ func peerPages(t *trial, peer cudaext.Device) {
 	t.mapWithAccess(base, size, page)
 	t.grant("SetPeerAccess", func() error { return t.vm.SetPeerAccess(base, size, peer) })
 	t.expectReach(peer, base, 3) // and the owner has kept its access
+}
+
+func peerStream(t *trial, peer cudaext.Device) {
+	if peer.Info().Simulated {
+		t.err = fmt.Errorf("%w: simulated devices have no contexts", ErrSkipped)
+	}
+	s, _ := acquire(t, "a stream of the peer", peer.CreateStream, peer.DestroyStream)
+	t.refused("StreamID", cudaext.ErrInvalidHandle, func() error {
+		_, err := optional.Of(t.dev).StreamID(s)
+		return err
+	})
 }
 
 func ownPeer(t *trial) {

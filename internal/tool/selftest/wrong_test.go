@@ -193,7 +193,7 @@ func named(report Report, result status) (names []string) {
 // rowsOfOrder leaves out kernels/unload-with-work-queued, which the simulator skips.
 var rowsOfOrder = strings.Fields(`alloc/free-with-work-queued copy/source-reusable stream/legacy-handles stream/synchronize
 	stream/synchronize-all stream/destroy-while-busy stream/synchronize-destroyed event/synchronize event/query event/orders-streams
-	event/wait-outlives-record virtual/alias host/free-with-copy-queued host/mapped graph/replay virtual/unmap-old-alias virtual/map-beside-work patterns/segments patterns/pages
+	event/wait-outlives-record virtual/alias host/free-with-copy-queued host/mapped graph/replay graph/user-object virtual/unmap-old-alias virtual/map-beside-work patterns/segments patterns/pages
 	growable/segments growable/pages foreign/segments foreign/pages driver/aliases-agree`)
 
 func TestCorrectFastDevices(t *testing.T) {

@@ -5,7 +5,7 @@
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <nvml.h>
 
-enum kind { COMPUTE, GRAPHICS };
+enum kind { COMPUTE, GRAPHICS, MPS };
 
 nvmlReturn_t list_processes(const char *call, enum kind kind, nvmlDevice_t device, unsigned *count,
                             nvmlProcessInfo_v2_t *infos);
