@@ -11,11 +11,11 @@ import (
 // collector cannot see device memory and so runs too seldom for it; the allocator
 // runs it when memory is short.
 //
-// Only the *Collected keeps the memory: a Buffer or a raw pointer does not. If it
-// is last mentioned before a kernel is launched, the memory may be reused first,
-// and the kernel corrupts it. Call runtime.KeepAlive(c) after the last launch or
-// copy has been queued. The work need not have finished.
+// The *Collected keeps the memory, and so does a Buffer that it returned, but a raw
+// pointer does not. So call runtime.KeepAlive on either after the last launch or copy
+// that uses the pointer has been queued. The work need not have finished.
 type Collected struct {
+	keeper  heap.Keeper
 	buffer  Buffer
 	cleanup runtime.Cleanup
 }
@@ -32,10 +32,11 @@ func (b Buffer) Collected() (*Collected, error) {
 		return nil, err
 	}
 	c.cleanup = runtime.AddCleanup(c, heap.Handle.FreeDropped, b.x)
+	c.buffer = Buffer{c.keeper.Hold(b.x)}
 	return c, nil
 }
 
-// Buffer returns the memory, which is valid while c is reachable.
+// Buffer returns the memory. It and its slices keep c reachable.
 func (c *Collected) Buffer() Buffer { return c.buffer }
 
 // Free frees the buffer now.

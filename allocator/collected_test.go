@@ -121,7 +121,9 @@ func TestCollectedBufferIsFreedOnce(t *testing.T) {
 		successor := r.alloc(mib, legacy)
 		equal(t, "address reused", successor.Ptr(), c.Buffer().Ptr())
 
-		dropped := r.collected(mib).Buffer()
+		dropped := r.alloc(mib, legacy) // unlike what Collected.Buffer gives, it keeps nothing
+		_, err = dropped.Collected()
+		must(t, err)
 		runtime.GC()
 		soon(t, "the cleanup", func() bool { return !dropped.Live() })
 		r.free(successor)

@@ -46,6 +46,7 @@ func init() {
 		{"Export and Import", 2, betweenCaptures, (*worker).shareBuffer},
 		{"Pool.Close", 2, anyTime, (*worker).replacePool},
 		{"capture", 1, betweenCaptures, (*worker).capture},
+		{"undeclared capture", 1, betweenCaptures, (*worker).captureUndeclared},
 		{"replay", 5, betweenCaptures, (*worker).replay},
 		{"closing a graph's pool", 1, betweenCaptures, (*worker).dropGraphs},
 		{"EmptyCache", 1, anyTime, func(w *worker) bool { return w.ok(w.EmptyCache()) }},

@@ -1,13 +1,32 @@
 package allocator_test
 
+import "github.com/cualloc/cualloc/allocator"
+
 // The actions of TestEverythingAtOnce that make, replay and drop graphs.
 
 // capture makes a graph that, at each replay, writes and verifies buffers of its own and
 // verifies a constant from before. All of them are freed during the capture.
-func (w *worker) capture() (done bool) {
-	if !w.awaken(w.graphPool) {
+func (w *worker) capture() bool {
+	return w.awaken(w.graphPool) && w.captureWith(func(f func() error, streams ...allocator.Stream) error {
+		return w.graphPool.Capturing(f, streams...)
+	})
+}
+
+// captureUndeclared tells the allocator nothing, and shares the fate of the worker's other graphs.
+// A wait for the device that begins in the same instant cannot be told of it, so a declared
+// capture on a third stream keeps those away.
+func (w *worker) captureUndeclared() bool {
+	cover, err := w.NewStream()
+	if !w.ok(err) {
 		return false
 	}
+	defer func() { w.ok(cover.Retire()) }()
+	return w.awaken(w.graphPool) && w.captureWith(func(f func() error, _ ...allocator.Stream) error {
+		return w.graphPool.Capturing(f, cover)
+	})
+}
+
+func (w *worker) captureWith(declare func(func() error, ...allocator.Stream) error) (done bool) {
 	c := w.captured
 	origin, side := c.streams[0], c.streams[1]
 	var constant held
@@ -33,7 +52,7 @@ func (w *worker) capture() (done bool) {
 		c.orderAfter(side, origin)
 		return nil
 	}
-	w.ok(w.graphPool.Capturing(func() error {
+	w.ok(declare(func() error {
 		w.capturing = true
 		graph, err := w.graphAPI().Capture(origin.Handle(), body)
 		must(w.t, err)

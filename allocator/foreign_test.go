@@ -219,7 +219,7 @@ func TestDeadStreamsDoNotPileUp(t *testing.T) {
 			t.Run(fmt.Sprint("reused handles ", reuse), func(t *testing.T) {
 				const first = 1000
 				more := testenv.Size(9000, 1000)
-				r := newRig(t, 80*gib, conf, sim.BookkeepingOnly())
+				r := newRig(t, gib, conf, sim.BookkeepingOnly()) // the bound is a share of the card
 				pool := r.pool(allocator.Segments)
 				shortLived(r, pool, first, reuse)
 				peak, calls, bytes := r.dev.Peak(), r.dev.Count(), liveHeap()
@@ -232,6 +232,30 @@ func TestDeadStreamsDoNotPileUp(t *testing.T) {
 				equal(t, "streams stay on the Go heap", bytes > 512*int64(more), false)
 			})
 		}
+	})
+}
+
+// Only a wait for the whole device frees their caches, and a roomy card is no reason for one.
+func TestDeadStreamsKeepASmallShareOfALargeCard(t *testing.T) {
+	eachPolicy(t, func(t *testing.T, conf string) {
+		peak := func(alloc func(rig, allocator.Stream) allocator.Buffer) int64 {
+			r := newRig(t, 80*gib, conf, sim.BookkeepingOnly())
+			for i := range 1000 {
+				if i == 100 && conf != thrifty {
+					equal(t, "waits so far", r.dev.Count(sim.CallSynchronize), 0)
+				}
+				s := r.foreign()
+				r.free(r.busy(alloc(r, s), s))
+			}
+			return r.dev.Peak()
+		}
+		plain := peak(func(r rig, s allocator.Stream) allocator.Buffer { return r.alloc(32*mib, s) })
+		equal(t, "at most a tenth of the card", plain <= 8*gib, true)
+		equal(t, "the peak under AllocWait", peak(func(r rig, s allocator.Stream) allocator.Buffer {
+			bufs, err := r.AllocWait(t.Context(), s, 32*mib)
+			must(t, err)
+			return bufs[0]
+		}), plain)
 	})
 }
 

@@ -125,14 +125,14 @@ func eachPolicyAndPool(t *testing.T, test func(t *testing.T, conf string, policy
 func TestGraphReplaysUnderPressure(t *testing.T) {
 	eachPolicyAndPool(t, func(t *testing.T, conf string, policy allocator.Policy) {
 		for _, mode := range []string{"", ",debug:True", ",no_caching:True", ",garbage_collection_threshold:0.1"}[:testenv.Size(4, 1)] {
-			dev := sim.New(gib)
-			must(t, errors.Join(replayUnderPressure(t, dev, conf+mode, policy, declared), dev.Err()))
-			equal(t, "left on the device", dev.Resources(), sim.Resources{})
-		}
-		for name, how := range map[string]declare{"undeclared": undeclared, "released early": releasedEarly} {
-			if replayUnderPressure(t, sim.New(gib), conf, policy, how) == nil {
-				t.Errorf("%s: nothing went wrong", name)
+			for _, how := range []declare{declared, undeclared} {
+				dev := sim.New(gib)
+				must(t, errors.Join(replayUnderPressure(t, dev, conf+mode, policy, how), dev.Err()))
+				equal(t, "left on the device", dev.Resources(), sim.Resources{})
 			}
+		}
+		if replayUnderPressure(t, sim.New(gib), conf, policy, releasedEarly) == nil {
+			t.Error("with the pool closed early, nothing went wrong")
 		}
 	})
 }

@@ -32,7 +32,7 @@ func TestGraphReplaysUnderPressureOnTheMock(t *testing.T) {
 				}
 				driver := mockcuda.Load(t)
 				err := replayUnderPressure(t, openGPU(t, 0), conf, policy, how)
-				if name == "declared" {
+				if name != "early" {
 					must(t, err)
 					return
 				}

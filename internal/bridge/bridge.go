@@ -1,8 +1,8 @@
 // Package bridge gives this module's packages the calls of an allocator that are no part of
 // its API. Package allocator fills in the variables as it initializes, and nothing changes
 // them later. It imports this package, so its types appear here as any: a is an
-// *allocator.Allocator and stream an allocator.Stream. Each is one pointer, so passing them
-// allocates nothing.
+// *allocator.Allocator, buffer an allocator.Buffer and stream an allocator.Stream. All but a buffer
+// are one pointer, so passing them allocates nothing.
 package bridge
 
 import "github.com/cualloc/cualloc/cudaext"
@@ -11,6 +11,16 @@ var (
 	// FreePtrOn is FreePtr for a callback that names the stream of the buffer's last use,
 	// which it records first. If the stream is unusable, the buffer stays live.
 	FreePtrOn func(a any, ptr cudaext.Ptr, stream any) error
+
+	// OrderBefore has stream wait for the work that is now queued on the buffer's own stream, and
+	// records the use. If that one is adopted, and so may be gone, the host waits for the device.
+	OrderBefore func(buffer, stream any) error
+
+	// OrderAfter has the buffer's own stream wait for the work that is now queued on stream.
+	OrderAfter func(buffer, stream any) error
+
+	// Keep makes the buffer outlive its scopes and the Go collector. Only Free ends it.
+	Keep func(buffer any) error
 
 	// StopTrace writes the rest of the trace that trace_file or RecordTrace began, and ends it,
 	// for a program that exits without Close. With no trace it does nothing.

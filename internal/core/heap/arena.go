@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cualloc/cualloc/blocks"
 	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/stats"
 )
@@ -25,9 +26,10 @@ type Arena struct {
 	sleep
 
 	// Graph says that a captured graph uses the arena's memory, so that even its free
-	// blocks must stay where they are. It changes under both growth and mu.
-	Graph    bool
-	Retained []*Block // freed, but used by the graph
+	// blocks must stay where they are.
+	Graph      bool
+	Undeclared bool     // it was made for a capture that nobody declared
+	Retained   []*Block // freed, but used by the graph
 	// beforeCapture is the serial of the last allocation before its latest capture.
 	beforeCapture uint64
 }
@@ -73,6 +75,9 @@ func (h *Heap) newCache(a *Arena, s *Stream, kind ledger.Kind, p Policy) *Cache 
 	t := p.Traits()
 	c := &Cache{Cache: h.ledger.NewCache(&a.Account, kind, t.LeastRest[kind], !t.Moves && !t.OnHost), Arena: a, Stream: s, Policy: p}
 	c.Owner = c
+	if s.queue.Handle != 0 {
+		c.Flags |= ledger.OnStream
+	}
 	return c
 }
 
@@ -144,7 +149,7 @@ func (h *Heap) closeArena(a *Arena) error {
 	h.waits.Lock()
 	defer h.waits.Unlock()
 	h.mu.Lock()
-	capturing, closed, graph := h.capturing(), a.Closed, a.Graph
+	capturing, closed, graph := h.askAll(), a.Closed, a.Graph
 	h.mu.Unlock()
 	switch {
 	case capturing && closed:
@@ -160,13 +165,7 @@ func (h *Heap) closeArena(a *Arena) error {
 
 	h.growth.Lock()
 	h.mu.Lock()
-	h.emit(Event{Op: PoolClosing, Arena: a})
-	a.Closed, a.unusual, a.Graph = true, true, false
-	delete(h.graphs, a)
-	for _, b := range a.Retained {
-		h.settle(b)
-	}
-	a.Retained = nil
+	h.endGraphs(a)
 	for s := range a.streams {
 		s.leave(a) // its segments keep their caches for as long as they last
 	}
@@ -174,16 +173,15 @@ func (h *Heap) closeArena(a *Arena) error {
 	for c := range a.Caches() {
 		used[c.Owner.(*Cache).Policy] = true
 	}
-	h.dropIfEmpty(a)
 	a.shrunk = !a.Awake()
 	a.needsChanged()
-	h.changed()
 	h.mu.Unlock()
 	h.growth.Unlock()
 
 	if h.uncached { // the graph may have held buffers from outside the pool
 		return wrap(h.release(nothing, true))
 	}
+	defer h.calls.Unrelax(h.calls.Relax())
 	for _, p := range policies {
 		if used[p.Policy] {
 			if err := p.Release([]*Arena{a}, All); err != nil {
@@ -194,10 +192,29 @@ func (h *Heap) closeArena(a *Arena) error {
 	return nil
 }
 
+// endGraphs closes an arena, whose graphs no longer run. It needs mu.
+func (h *Heap) endGraphs(a *Arena) {
+	h.emit(Event{Op: PoolClosing, Arena: a})
+	a.Closed, a.unusual, a.Graph = true, true, false
+	delete(h.graphs, a)
+	for _, b := range a.Retained {
+		h.settle(b)
+	}
+	a.Retained = nil
+	if len(a.saved) > 0 { // the pages of free blocks will not wake
+		h.keepSaved(a, func(addr blocks.Addr) bool { return h.ledger.BlockAt(addr).Data.Active() })
+	}
+	h.dropIfEmpty(a)
+	h.changed()
+}
+
 // dropIfEmpty needs mu.
 func (h *Heap) dropIfEmpty(a *Arena) {
 	if a.Closed && a.Empty() {
 		delete(h.arenas, a)
+		for s := range a.streams {
+			s.leave(a)
+		}
 	}
 }
 

@@ -44,6 +44,14 @@ func (p Backend) TakeEvent() (cudaext.Event, error) { return p.h.takeEvent() }
 // ReturnEvent takes an event that no work will record, or 0.
 func (p Backend) ReturnEvent(e cudaext.Event) { p.h.Read(func(View) { p.h.fences.AddSpare(e) }) }
 
+// Captured asks the driver whether a stream that is not retired, and whose handle is valid, is being captured.
+func (p Backend) Captured(s *Stream) bool {
+	p.h.lock()
+	defer p.h.mu.Unlock()
+	_ = p.h.ask(s) // the next free on s reports it
+	return s.CapturedInto() != nil
+}
+
 // CleanUp runs f, and if that fails, again whenever the cache is emptied.
 func (p Backend) CleanUp(f func() error) error { return p.h.cleanUp(f) }
 

@@ -12,20 +12,20 @@ import (
 // the capturing streams are recorded only afterwards: one recorded now would become part
 // of the graph.
 
-// capturing needs growth or mu.
+// capturing needs mu.
 func (h *Heap) capturing() bool { return len(h.captures) > 0 }
 
+// isCapturing comes before a wait for the device, and asks the driver too.
 func (h *Heap) isCapturing() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.capturing()
+	return h.askAll()
 }
 
 // BeginCapture sends all allocations on the streams to the scope's pool, until end is called.
 func (s *Scope) BeginCapture(streams []*Stream) (end func() error, err error) {
 	h := s.heap
-	graphCalls, err := h.device.Graphs()
-	if err != nil {
+	if _, err := h.device.Graphs(); err != nil {
 		return nil, wrap(err)
 	}
 	for i := range streams {
@@ -33,7 +33,7 @@ func (s *Scope) BeginCapture(streams []*Stream) (end func() error, err error) {
 	}
 	h.waits.Lock()
 	defer h.waits.Unlock()
-	h.mu.Lock()
+	h.lock()
 	err = h.checkCapture(s.Arena, streams)
 	h.mu.Unlock()
 	if err == nil {
@@ -63,7 +63,12 @@ func (s *Scope) BeginCapture(streams []*Stream) (end func() error, err error) {
 	if err := h.poll(); err != nil { // the last chance to reuse what is pending
 		return nil, err
 	}
-	a := s.Arena
+	h.openCapture(s.Arena, streams)
+	return func() error { return h.endCapture(streams) }, nil
+}
+
+// openCapture needs mu.
+func (h *Heap) openCapture(a *Arena, streams []*Stream) {
 	h.openCaptures = append(h.openCaptures, streams)
 	a.Graph, a.unusual, a.beforeCapture, h.graphs[a] = true, true, h.ledger.Serial(), struct{}{}
 	for _, stream := range streams {
@@ -72,20 +77,22 @@ func (s *Scope) BeginCapture(streams []*Stream) (end func() error, err error) {
 	}
 	h.emit(Event{Op: CaptureBegan})
 	// The legacy stream is ordered with any blocking stream, also one that is captured.
-	h.fences.Paused, h.legacy.queue.Deferred, h.graphCalls = true, true, graphCalls
+	h.fences.Paused, h.legacy.queue.Deferred = true, true
 	a.waiters.wake()
 	h.refresh()
-	return func() error { return h.endCapture(streams) }, nil
 }
 
 // unsettled returns work that waits, and so must come before a capture, or nil. It needs waits
 // and growth.
 func (h *Heap) unsettled() func() error {
+	if h.Usage().Capturing {
+		return nil
+	}
 	if a := h.halfAwake(); a != nil {
 		return func() error { return h.copyBack(a) }
 	}
 	for _, p := range h.policies {
-		if r, ok := p.Policy.(Remapper); ok && !h.capturing() && r.BlocksGrowth() {
+		if r, ok := p.Policy.(Remapper); ok && r.BlocksGrowth() {
 			return r.Unblock
 		}
 	}
@@ -122,25 +129,37 @@ func (h *Heap) makeRoomForCapture() error {
 }
 
 // endCapture ends the capture even with an error from the driver.
-func (h *Heap) endCapture(streams []*Stream) (err error) {
+func (h *Heap) endCapture(streams []*Stream) error {
 	h.growth.Lock()
-	h.mu.Lock()
+	h.lock()
+	err := h.closeCapture(streams, true)
+	keep := h.putOff
+	h.mu.Unlock()
+	h.growth.Unlock()
+	return errors.Join(wrap(err), h.releaseTo(keep))
+}
+
+// closeCapture records the events that were put off, if the streams' handles are valid. It needs mu.
+func (h *Heap) closeCapture(streams []*Stream, valid bool) (err error) {
 	h.emit(Event{Op: CaptureEnded, Stream: streams[0]})
 	h.openCaptures = slices.DeleteFunc(h.openCaptures, func(open []*Stream) bool { return open[0] == streams[0] })
 	for _, s := range streams {
 		delete(h.captures, &s.queue)
-		err = errors.Join(err, h.fences.Resume(&s.queue))
+		s.queue.Deferred = false
+		if !valid {
+			continue
+		}
+		if next, _ := h.calls.CaptureID(s.Handle()); next == 0 { // or the event would fall into that one
+			err = errors.Join(err, h.fences.Resume(&s.queue))
+		}
 	}
-	keep := int64(ledger.Unset)
 	if !h.capturing() {
-		h.fences.Paused, keep, h.putOff = false, h.putOff, ledger.Unset
+		h.fences.Paused = false
 		err = errors.Join(err, h.fences.Resume(&h.legacy.queue))
 	}
 	h.refresh()
 	h.changed()
-	h.mu.Unlock()
-	h.growth.Unlock()
-	return errors.Join(wrap(err), h.releaseTo(keep))
+	return err
 }
 
 // retain keeps a block that is freed during a capture, and that the graph may use, for

@@ -55,6 +55,9 @@ func (h *Heap) checkAwaited() error {
 			awaited[b]++
 		}
 	}
+	for b := range h.leasedBlocks {
+		awaited[b]++
+	}
 	for b := range h.ledger.Blocks {
 		if g := CacheOf(b).Growable; g != nil && b.Prev() == nil {
 			if err := g.check(awaited); err != nil {

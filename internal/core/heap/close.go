@@ -22,6 +22,7 @@ func (h *Heap) Close() (left Remains) {
 	defer h.waits.Unlock()
 	h.growth.Lock()
 	h.mu.Lock()
+	h.catchUp()
 	h.closed = true
 	h.refresh()
 	left = Remains{Live: h.ledger.Live(), Holders: holders.Summarize(h.holdings()), Graphs: len(h.graphs)}
@@ -53,6 +54,9 @@ func (h *Heap) drained() bool {
 // finishClosing completes a Close that live buffers or graphs held up.
 func (h *Heap) finishClosing() error {
 	h.mu.Lock()
+	if h.closed {
+		h.catchUp()
+	}
 	due := h.closed && h.drained()
 	h.mu.Unlock()
 	if !due {

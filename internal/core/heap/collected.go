@@ -7,6 +7,28 @@ import (
 	"github.com/cualloc/cualloc/internal/core/pressure"
 )
 
+// Keeper is the object whose life a collected buffer shares. The handles that it gives point into it,
+// and so keep it reachable.
+type Keeper struct {
+	proxy Block // whose note leads to the real one
+	note  ledger.Note
+}
+
+// Hold returns a handle of the same buffer that keeps k reachable.
+func (k *Keeper) Hold(x Handle) Handle {
+	k.note.Newer, k.proxy.Data.Note = x.block, &k.note
+	heapOf(x.block).ledger.Assign(&k.proxy, nil)
+	return Handle{&k.proxy, x.serial | proxyBit, x.Ptr, x.Size}
+}
+
+// real returns the handle that a keeper's stands for, and any other as it is.
+func (x Handle) real() Handle {
+	if x.serial&proxyBit != 0 {
+		x.block, x.serial = x.block.Data.Note.Newer, x.serial&^proxyBit
+	}
+	return x
+}
+
 // MarkCollected hands the buffer to the Go collector. reachable reports whether the
 // program can still use it.
 func (x Handle) MarkCollected(reachable func() bool) error {
@@ -14,8 +36,8 @@ func (x Handle) MarkCollected(reachable func() bool) error {
 		if err := x.checkFreeable(); err != nil {
 			return err
 		}
-		if b.Data.Flags&ledger.Collected != 0 {
-			return errorf(ErrForeign, "%v are the collector's already", x)
+		if b.Data.Flags&(ledger.Collected|ledger.Kept) != 0 {
+			return errorf(ErrForeign, "%v are the collector's already, or another library's", x)
 		}
 		b.Data.Flags |= ledger.Collected
 		h.collected[b] = reachable
@@ -28,12 +50,15 @@ func (x Handle) MarkCollected(reachable func() bool) error {
 func (x Handle) FreeDropped() {
 	h := heapOf(x.block)
 	h.mu.Lock()
-	first := x.live() && h.collected[x.block] != nil
-	if first {
+	kept := !x.live() || x.block.Data.Flags&ledger.Collected == 0
+	if !kept && h.collected[x.block] != nil {
 		h.collected[x.block] = nil
 		h.ledger.Count(ledger.DroppedBytes, x.block.Size())
 	}
 	h.mu.Unlock()
+	if kept {
+		return
+	}
 	// Even a second caller goes on, since it must not return before the memory is free.
 	if err := x.Free(); err != nil && !errors.Is(err, ErrNotLive) {
 		h.owner.Log(err)

@@ -31,9 +31,9 @@ type Op uint8
 // The kinds of event. Those before Configured come only while the observer subscribes.
 const (
 	Allocated   Op = iota // Block is live, for Call
-	Granted               // Block is what an AllocWait returns, with Bytes others before it
 	Freed                 // Block is about to be
 	Cached                // Block is about to be free for reuse
+	Granted               // Block is what an AllocWait returns, with Bytes others before it
 	Withheld              // Block is pending, without having been live
 	Used                  // Block, on Stream
 	Escaped               // Block is about to leave its scope

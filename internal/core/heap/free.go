@@ -1,6 +1,7 @@
 package heap
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/cualloc/cualloc/blocks"
@@ -20,19 +21,28 @@ func (x Handle) Free() (err error) {
 	case b.Data.Serial != x.serial || h.slowFree:
 		h.mu.Unlock()
 		return h.freeSlowly(x)
-	case b.Data.Flags == 0 && x.serial > h.wakeUpTo && !h.recording && !h.fences.Paused:
+	case h.isPlain(b):
 		h.ledger.Free(b, 0) // all that free would do, without its call
 	default:
-		err = h.free(b)
+		err = h.free(b, nil)
 	}
 	h.mu.Unlock()
 	return err
 }
 
-// free needs mu. An error is a failed event recording: the block then stays pending for longer.
-func (h *Heap) free(b *Block) (err error) {
+// isPlain reports whether the ledger is all that the free of a live block concerns. It needs mu.
+func (h *Heap) isPlain(b *Block) bool {
+	return b.Data.Flags == 0 && b.Data.Serial > h.wakeUpTo && !h.recording && !h.fences.Paused
+}
+
+// free needs mu. named is the stream that the caller has named, or nil. An error comes from the
+// driver: the block then stays pending for longer.
+func (h *Heap) free(b *Block, named *Stream) (err error) {
 	h.assertMuHeld()
 	e := &b.Data
+	if e.Flags&(ledger.OnStream|ledger.Recorded) != 0 {
+		err = h.askAbout(b, named)
+	}
 	if e.Serial <= h.wakeUpTo {
 		h.waiter.freed(e.Serial)
 	}
@@ -48,8 +58,11 @@ func (h *Heap) free(b *Block) (err error) {
 	awaited := 0
 	if e.Flags&ledger.Recorded != 0 || h.fences.Paused { // other streams or a graph may still use it
 		graphs := h.retain(b)
-		awaited, err = h.fences.Enqueue(&e.Uses, b)
-		awaited, err = awaited+graphs, Failed("cualloc: the buffer is freed, but recording an event for it failed", err)
+		fences, failure := h.fences.Enqueue(&e.Uses, b)
+		awaited, err = graphs+fences, cmp.Or(err, Failed("cualloc: the buffer is freed, but recording an event for it failed", failure))
+	}
+	if e.Flags&ledger.Leased != 0 {
+		awaited += h.holdForImporters(b)
 	}
 	if h.sleepers > 0 {
 		h.freeWhileAsleep(b, awaited > 0)
@@ -90,7 +103,7 @@ func (h *Heap) freeIfLive(x Handle) (freed bool, err error) {
 	if err := x.checkFreeable(); err != nil {
 		return false, err
 	}
-	return true, h.free(x.block)
+	return true, h.free(x.real().block, nil)
 }
 
 // afterFrees releases what would otherwise stay cached for good.
@@ -125,7 +138,7 @@ func (h *Heap) lookup(ptr cudaext.Ptr) (*Block, error) {
 	switch {
 	case b != nil:
 		return b, nil
-	case !h.ledger.Covers(blocks.Addr(ptr)):
+	case h.ledger.BlockAt(blocks.Addr(ptr)) == nil:
 		return nil, errorf(ErrNotLive, "%v is not in this allocator's memory", ptr)
 	}
 	return nil, errorf(ErrNotLive, "%v was already freed, or is not the start of its buffer", ptr)
@@ -159,13 +172,17 @@ func (h *Heap) FreePtr(ptr cudaext.Ptr, s *Stream, record bool) error {
 	c := b.Data.Cache.Owner.(*Cache)
 	record = record && c.Stream != h.resolve(s)
 	if !record && !h.slowFree && c.Growable == nil {
-		err = h.free(b)
+		if h.isPlain(b) {
+			h.ledger.Free(b, 0)
+		} else {
+			err = h.free(b, s)
+		}
 		h.mu.Unlock()
 		return err
 	}
 	x := h.handleOf(b)
 	h.mu.Unlock()
-	if record {
+	if record || s != nil {
 		err = x.RecordStream(s)
 	}
 	if errors.Is(err, ErrStream) || errors.Is(err, ErrForeign) { // after any other, the use is noted

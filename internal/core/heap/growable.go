@@ -54,7 +54,7 @@ func (h *Heap) NewGrowable(most int64, s *Stream, scope *Scope, f *Factory) (*Gr
 func (h *Heap) newGrowable(spec Spec, f *Factory) (*Growable, error) {
 	h.growth.Lock()
 	defer h.growth.Unlock()
-	h.mu.Lock()
+	h.lock()
 	arena, err := spec.goal.validate(h, spec)
 	h.mu.Unlock()
 	switch {
@@ -74,7 +74,8 @@ func (h *Heap) newGrowable(spec Spec, f *Factory) (*Growable, error) {
 	g.Cache.Growable = g
 	g.anchor.Data.Serial, g.anchor.Data.State = ledger.FreedBit, ledger.Anchor
 	h.ledger.Assign(&g.anchor, &g.Cache.Cache)
-	if err := h.relaxedIfCapturing(func() error { return policy.(Remapper).Reserve(g.Cache, g.MaxSize) }); err != nil {
+	defer h.calls.Unrelax(h.calls.Relax())
+	if err := policy.(Remapper).Reserve(g.Cache, g.MaxSize); err != nil {
 		return nil, fmt.Errorf("cualloc: a growable buffer of up to %s: %w", units.Format(g.MaxSize), err)
 	}
 
@@ -183,7 +184,7 @@ func (h *Heap) freeGrowable(g *Growable) (err error) {
 		b.Data.Uses, g.anchor.Data.Uses = g.anchor.Data.Uses, b.Data.Uses
 		b.Data.Flags |= ledger.Recorded
 		g.body = nil
-		err = h.free(b)
+		err = h.free(b, nil)
 	}
 	h.fences.Forget(&g.anchor.Data.Uses)
 	g.joinScope(nil)

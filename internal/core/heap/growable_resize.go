@@ -16,7 +16,7 @@ func (g *Growable) Resize(length int64) error {
 		return errorf(ErrSize, "%d bytes is not between 0 and the growable buffer's largest size, %d", length, g.MaxSize)
 	}
 	h.FlushIfDue()
-	h.mu.Lock()
+	h.lock()
 	spec, shrinks := g.Spec, length < g.Length
 	spec.Size = max(length-g.Length, 0)
 	err := h.checkResize(g, length)
@@ -127,7 +127,7 @@ func (h *Heap) setLength(g *Growable, length int64) {
 		h.emitIfRecording(Allocated, g.body)
 	case size == 0:
 		g.body = nil
-		_ = h.free(old) // it has no uses, so nothing can fail
+		_ = h.free(old, nil) // it has no uses, so nothing can fail
 	default:
 		g.body = h.resizeBlock(old, size, length)
 	}
@@ -166,6 +166,12 @@ func (h *Heap) shrink(g *Growable, length int64) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.fences.AddSpare(events...)
+	if err := h.askUsers(&g.anchor.Data.Uses); err != nil {
+		return err
+	}
+	if !g.Spec.Stream.Adopted() {
+		_ = h.ask(g.Spec.Stream) // any capture that it finds is refused next
+	}
 	if err := h.checkResize(g, length); err != nil || length >= g.Length {
 		return err
 	}
@@ -181,7 +187,7 @@ func (h *Heap) shrink(g *Growable, length int64) error {
 	g.anchor.Data.Awaited += int32(fences)
 	g.shared = g.anchor.Data.Awaited > 0
 	if g.shared && end > g.bodySize() { // what was cut off is pending until those fences complete
-		g.tail = h.ledger.Withhold(&g.Cache.Cache, g.next(), end-g.bodySize())
+		g.tail = h.ledger.Withhold(&g.Cache.Cache, g.next(), g.next().Addr(), end-g.bodySize())
 		h.emitIfRecording(Withheld, g.tail)
 	}
 	return nil

@@ -11,12 +11,14 @@ type Guards interface {
 }
 
 // Exclusively runs f under waits and growth. So every created stream's handle stays valid, no
-// capture begins or ends, and in debug mode every buffer stays live.
+// declared capture begins or ends, and in debug mode every buffer stays live.
 func (h *Heap) Exclusively(f func() error) error {
 	h.waits.Lock()
 	defer h.waits.Unlock()
 	h.growth.Lock()
 	defer h.growth.Unlock()
+	defer h.calls.Unrelax(h.calls.Relax())
+	h.Read(func(View) { h.askAll() })
 	return f()
 }
 

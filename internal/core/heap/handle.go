@@ -16,6 +16,9 @@ type queue = order.Queue[*Block]
 // sliceBit marks the serial of a handle that is a slice.
 const sliceBit = 1 << 63
 
+// proxyBit marks that of a handle whose block is a [Keeper]'s.
+const proxyBit = 1 << 61
+
 // heapOf takes a block that is or was a buffer's. It needs no lock.
 func heapOf(b *Block) *Heap { return b.Data.Owner().(*Heap) }
 
@@ -66,11 +69,12 @@ func (x Handle) liveIn(is func(*Arena) bool) bool {
 	h := heapOf(x.block)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return x.live() && is(CacheOf(x.block).Arena)
+	return x.live() && is(CacheOf(x.real().block).Arena)
 }
 
 // live needs mu.
 func (x Handle) live() bool {
+	x = x.real()
 	e := &x.block.Data
 	return e.Serial == x.serial&^sliceBit || e.State == ledger.Anchor && CacheOf(x.block).Growable.covers(x)
 }
@@ -79,6 +83,7 @@ func (x Handle) errStale() error { return errorf(ErrNotLive, "%v were already fr
 
 // checkFreeable needs mu.
 func (x Handle) checkFreeable() error {
+	x = x.real()
 	if x.block.Data.State == ledger.Anchor {
 		return errorf(ErrNotLive, "%v are a view; free the growable buffer itself", x)
 	}
@@ -100,7 +105,7 @@ func (x Handle) update(f func(*Heap, *Block) error) error {
 	h.mu.Lock()
 	var err error
 	if x.live() {
-		err = f(h, x.block)
+		err = f(h, x.real().block)
 	} else {
 		err = x.errStale()
 	}

@@ -10,11 +10,12 @@
 // They are taken in this order, and only here. Exported methods take what they need, and
 // an unexported one says what its caller must hold; see locks.go for the assertions.
 //
-//   - waits is held to wait for the device or to free to the driver. A capture begins under
-//     it, so none begins during a wait. Hits and calls that must not wait never take it.
-//   - growth is held to reserve memory, and to change which streams, arenas, captures and
+//   - waits is held to wait for the device or to free to the driver. A declared capture begins
+//     under it, so none begins during a wait. Hits and calls that must not wait never take it.
+//   - growth is held to reserve memory, and to change which streams, pools and
 //     settings exist. The driver calls under it do not wait for work, but in debug mode.
-//   - mu guards the ledger. The only driver calls under it are event record and query.
+//   - mu guards the ledger. The only driver calls under it record and query events, and ask
+//     about captures.
 //
 // The user's code runs under none of them. Other packages read exported fields under mu, and
 // never write them.
@@ -26,7 +27,8 @@
 //   - A retired stream's segments pass to the unowned caches when its last event
 //     completes. No work is queued on their free blocks, so any stream may take them over.
 //   - The handle of a stream that we did not create may be dead: see stream_adopted.go.
-//   - While a capture is open nothing is polled, waited for or released.
+//   - While a capture is open nothing is polled, waited for or released. Beside one that we cannot
+//     see, all calls are made in relaxed mode, and only a wait for the whole device can ruin it.
 package heap
 
 import (
@@ -41,6 +43,7 @@ import (
 	"github.com/cualloc/cualloc/internal/core/order"
 	"github.com/cualloc/cualloc/internal/core/pressure"
 	"github.com/cualloc/cualloc/internal/oom"
+	"github.com/cualloc/cualloc/internal/optional"
 	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/track/holders"
 )
@@ -95,13 +98,16 @@ type Heap struct {
 	putOff        int64                  // what a release that a capture put off would keep, or Unset
 	unreleasable  int64                  // what seemed releasable right after the last release
 
-	// These change under both growth and mu, so either is enough to read them.
 	captures     map[*queue]*Arena
-	openCaptures [][]*Stream    // the streams of each
-	graphCalls   cudaext.Graphs // nil before the first capture
-	closed       bool
-	policies     []namedPolicy
-	peers        []cudaext.Device
+	openCaptures [][]*Stream // the streams of each
+	following    []*graph    // the undeclared ones among them
+	undeclared   []*graph    // those that have ended, and whose graphs live
+	leases       leases
+
+	// These change under both growth and mu, so either is enough to read them.
+	closed   bool
+	policies []namedPolicy
+	peers    []cudaext.Device
 
 	growth   sync.Mutex
 	waits    semaphore
@@ -112,6 +118,7 @@ type Heap struct {
 
 	config          atomic.Pointer[settings.Config]
 	device          meter.Device
+	calls           optional.Calls
 	info            cudaext.Info
 	owner           Owner
 	upkeep          []Step
@@ -121,7 +128,7 @@ type Heap struct {
 // Init prepares a zero Heap, in place so that the allocator can embed it. The events of pending
 // frees go to dev, and all other calls to watched, which is dev underneath. [Heap.Start] must follow.
 func (h *Heap) Init(dev, watched cudaext.Device, config *settings.Config, owner Owner) {
-	h.device.Device, h.info, h.owner = watched, dev.Info(), owner
+	h.device.Device, h.info, h.calls, h.owner = watched, dev.Info(), optional.Of(dev), owner
 	h.debug, h.uncached = config.Debug, config.NoCaching
 	h.waits, h.putOff, h.upkeep = make(semaphore, 1), ledger.Unset, h.upkeepSteps()
 	h.ledger.Init(h)
@@ -207,7 +214,7 @@ func (h *Heap) refresh() {
 func (h *Heap) AllowPeer(peer cudaext.Device) error {
 	h.growth.Lock()
 	defer h.growth.Unlock()
-	if h.capturing() {
+	if h.isCapturing() {
 		return errorf(ErrCapture, "peer access cannot change now")
 	}
 	if err := h.device.AllowPeer(peer); err != nil {

@@ -18,6 +18,15 @@ func (h *Heap) Alloc(size int64, s *Stream, scope *Scope) (Handle, error) {
 		h.mu.Unlock()
 		return h.allocSlowly(size, s, scope)
 	}
+	if s.Adopted() {
+		if err := h.ask(s); err != nil || h.slowAlloc {
+			h.mu.Unlock()
+			if err != nil {
+				return Handle{}, err
+			}
+			return h.allocSlowly(size, s, scope)
+		}
+	}
 	if h.fences.Busy() && h.fences.Due() {
 		if err := pollError(h.fences.PollDue()); err != nil {
 			h.mu.Unlock()
@@ -86,8 +95,13 @@ func (h *Heap) allocByMiss(spec Spec) (Handle, error) {
 // FromCache serves an allocation from the cache, or returns [ErrNoRoom] or a [*QuotaError].
 // [Heap.Prepare] or [Heap.Discard] must follow.
 func (h *Heap) FromCache(spec Spec) (Handle, error) {
-	h.mu.Lock()
+	h.lock()
 	defer h.mu.Unlock()
+	if s := spec.Stream; s.Adopted() && s.heap == h {
+		if err := h.ask(s); err != nil {
+			return Handle{}, err
+		}
+	}
 	arena, err := spec.goal.validate(h, spec)
 	if err != nil || spec.Size == 0 {
 		return Handle{}, err
@@ -155,6 +169,9 @@ func (h *Heap) searchFurther(c *Cache, size int64) (*Block, error) {
 		if err := pollError(h.fences.PollSome(idle)); err != nil {
 			return nil, err
 		}
+	}
+	if len(h.undeclared) > 0 {
+		h.dropGoneGraphs()
 	}
 	return h.find(c, size), nil
 }

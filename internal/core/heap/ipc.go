@@ -3,6 +3,7 @@ package heap
 import (
 	"errors"
 	"fmt"
+	"runtime"
 
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/format/ticket"
@@ -14,6 +15,8 @@ func (x Handle) Export() (t ticket.Ticket, err error) {
 	if x.block == nil {
 		return t, nil
 	}
+	defer runtime.KeepAlive(x.block)
+	x = x.real()
 	h := heapOf(x.block)
 	h.growth.Lock() // so that no capture begins
 	defer h.growth.Unlock()
@@ -55,7 +58,7 @@ func (h *Heap) OpenMemory(handle optional.MemoryHandle) (cudaext.Ptr, error) {
 	switch {
 	case h.closed:
 		return 0, ErrHeapClosed
-	case h.capturing():
+	case h.isCapturing():
 		return 0, errorf(ErrCapture, "a buffer cannot be imported now")
 	}
 	base, err := optional.Of(h.device.Device).OpenMemory(handle)
@@ -71,3 +74,9 @@ func (h *Heap) CloseMemory(base cudaext.Ptr) error {
 	}
 	return Failed("cualloc: closing an imported buffer", optional.Of(h.device.Device).CloseMemory(base))
 }
+
+type leases struct{}
+
+func (h *Heap) holdForImporters(*Block) int    { return 0 }
+func (h *Heap) pollLeases()                    {}
+func (h *Heap) leasedBlocks(func(*Block) bool) {}

@@ -77,6 +77,7 @@ func (h *Heap) upkeepSteps() []Step {
 	}
 	return []Step{
 		{Due: locked(h.trimDue), MakeRoom: func(*Request) (bool, error) { return false, h.release(nothing, true) }},
+		{Due: locked(func() bool { return h.putOff != ledger.Unset }), MakeRoom: h.releasePutOff},
 		{Due: locked(h.reclaimDue), MakeRoom: func(*Request) (bool, error) { return false, h.reclaim() }},
 	}
 }
@@ -106,7 +107,11 @@ func (h *Heap) RunSteps(r *Request, plan Plan) error {
 func (h *Heap) stillValid(r *Request) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.locate(r)
+	h.catchUp()
+	if r.Spec.Stream.heap == h {
+		r.invalid = h.ask(r.Spec.Stream)
+	}
+	return r.invalid == nil && h.locate(r)
 }
 
 func (h *Heap) runSteps(r *Request, plan Plan, t *turn) error {
@@ -148,39 +153,29 @@ func (h *Heap) runSteps(r *Request, plan Plan, t *turn) error {
 func (h *Heap) grow(r *Request, policy Policy, step Step, searchFirst bool) error {
 	h.growth.Lock()
 	defer h.growth.Unlock()
-	return wrap(h.relaxedIfCapturing(func() error {
-		if g, _ := r.Spec.Growth(); g != nil {
-			if err := h.takeBackTail(g); err != nil {
-				return err
-			}
+	defer h.calls.Unrelax(h.calls.Relax())
+	if g, _ := r.Spec.Growth(); g != nil {
+		if err := h.takeBackTail(g); err != nil {
+			return wrap(err)
 		}
-		h.mu.Lock()
-		if !r.missed {
-			r.missed = true
-			h.ledger.Count(ledger.Misses, 1)
-		}
-		valid := h.locate(r)
-		if valid && searchFirst {
-			r.Spec.goal.search(h, r)
-		}
-		h.mu.Unlock()
-		switch {
-		case r.Done():
-			return nil
-		case r.Cache.Policy != policy:
-			return errPolicyChanged
-		}
-		r.AddTried(step.Name)
-		h.owner.Observer.BeforeGrowth()
-		return step.Grow(r)
-	}))
-}
-
-// relaxedIfCapturing needs growth. During a capture the driver lets a thread allocate only in
-// relaxed mode.
-func (h *Heap) relaxedIfCapturing(f func() error) error {
-	if h.capturing() {
-		return h.graphCalls.Relaxed(f)
 	}
-	return f()
+	h.mu.Lock()
+	if !r.missed {
+		r.missed = true
+		h.ledger.Count(ledger.Misses, 1)
+	}
+	valid := h.locate(r)
+	if valid && searchFirst {
+		r.Spec.goal.search(h, r)
+	}
+	h.mu.Unlock()
+	switch {
+	case r.Done():
+		return nil
+	case r.Cache.Policy != policy:
+		return errPolicyChanged
+	}
+	r.AddTried(step.Name)
+	h.owner.Observer.BeforeGrowth()
+	return wrap(step.Grow(r))
 }

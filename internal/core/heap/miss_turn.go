@@ -63,7 +63,12 @@ func (t *turn) makeRoom(f func() (bool, error)) (bool, error) {
 		return false, nil
 	}
 	var made bool
-	if err := t.run(func() (err error) { made, err = f(); return wrap(err) }); err != nil {
+	err := t.run(func() (err error) {
+		defer t.h.calls.Unrelax(t.h.calls.Relax())
+		made, err = f()
+		return wrap(err)
+	})
+	if err != nil {
 		return false, err
 	}
 	return made, nil

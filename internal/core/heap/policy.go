@@ -95,6 +95,7 @@ func (h *Heap) policyFrom(f *Factory) (Policy, error) {
 			return p.Policy, nil
 		}
 	}
+	defer h.calls.Unrelax(h.calls.Relax())
 	p, err := f.New(Backend{h, h, f})
 	for _, peer := range h.peers {
 		if err == nil {

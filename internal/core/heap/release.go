@@ -5,12 +5,15 @@ import (
 	"math"
 	"slices"
 
+	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/core/order"
 )
 
 // nothing is what a release keeps that is to give back all idle memory.
 const nothing = -1
+
+const errCaptureImplicit cudaext.Result = 906
 
 // EmptyCache waits for pending frees and gives the driver all idle memory.
 func (h *Heap) EmptyCache() error {
@@ -54,10 +57,18 @@ func (h *Heap) releaseIf(due func(View) bool, release func() error) (tried bool,
 		return false, nil
 	}
 	defer h.waits.Unlock()
-	h.Read(func(v View) { tried = !h.capturing() && due(v) })
+	h.Read(func(v View) {
+		h.catchUp()
+		tried = due(v) && !h.askAll()
+	})
 	if !tried {
 		return false, nil
 	}
+	// The driver refuses to speak of the legacy stream while any blocking stream is captured.
+	if _, err := h.calls.CaptureID(cudaext.LegacyStream); errors.Is(err, errCaptureImplicit) {
+		return false, nil
+	}
+	defer h.calls.Unrelax(h.calls.Relax())
 	return true, wrap(release())
 }
 
@@ -75,11 +86,16 @@ func (h *Heap) releaseTo(keep int64) error {
 // capture it only notes that this is due. It needs waits.
 func (h *Heap) release(keep int64, hostToo bool) error {
 	h.assertWaitsHeld()
+	defer h.calls.Unrelax(h.calls.Relax())
 	h.mu.Lock()
-	if h.capturing() {
+	h.catchUp()
+	if h.askAll() {
 		h.putOff = min(h.putOff, keep)
 		h.mu.Unlock()
 		return nil
+	}
+	if keep <= h.putOff {
+		h.putOff = ledger.Unset
 	}
 	policies, arenas := h.policies, h.View().Arenas()
 	if keep != nothing {
@@ -102,6 +118,14 @@ func (h *Heap) release(keep int64, hostToo bool) error {
 		h.Read(func(View) { h.unreleasable = h.releasable() })
 	}
 	return nil
+}
+
+// releasePutOff is for a capture that ended unnoticed. It needs waits.
+func (h *Heap) releasePutOff(*Request) (bool, error) {
+	h.mu.Lock()
+	keep := h.putOff
+	h.mu.Unlock()
+	return false, h.release(keep, keep == nothing)
 }
 
 // releaseFor is a release that counts one retry for each request. It keeps the host's

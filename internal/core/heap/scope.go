@@ -143,19 +143,27 @@ func (s *Scope) Escape(x Handle) error {
 		case s.closed:
 			return s.errClosed()
 		}
-		h.emitIfRecording(Escaped, b)
-		leaveScope(b)
-		if s.Parent != nil {
-			s.Parent.join(b)
-		}
+		h.escape(b, s.Parent)
 		return nil
 	})
+}
+
+// escape passes a block from its scope to one around that, or to none. It needs mu.
+func (h *Heap) escape(b *Block, to *Scope) {
+	for from := ScopeOf(b); from != to; from = from.Parent {
+		h.emitIfRecording(Escaped, b)
+		leaveScope(b)
+		if from.Parent != nil {
+			from.Parent.join(b)
+		}
+	}
 }
 
 // Close frees the buffers of the scope and of those inside it, newest first.
 func (s *Scope) Close() (err error) {
 	h := s.heap
 	h.mu.Lock()
+	outer := s.Parent    // which takes the buffers that another library has
 	var guarded []Handle // in debug mode a free waits for the device, so not under mu
 	for _, scope := range slices.Backward(s.detach()) {
 		if len(scope.growables) > 0 {
@@ -166,9 +174,11 @@ func (s *Scope) Close() (err error) {
 		for next := scope.newest; next != nil; {
 			b := next
 			next = b.Data.Note.Older
-			if h.debug {
+			if b.Data.Flags&ledger.Kept != 0 {
+				h.escape(b, outer)
+			} else if h.debug {
 				guarded = append(guarded, h.handleOf(b))
-			} else if failure := h.free(b); failure != nil {
+			} else if failure := h.free(b, nil); failure != nil {
 				err = errors.Join(err, failure)
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cualloc/cualloc/blocks"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/seal"
@@ -16,11 +17,11 @@ import (
 // A pool that is not awake serves nothing. First it still has its memory, and is being copied to
 // the host. Then its account is asleep: its blocks stay, but have no memory. Waking is the reverse.
 type sleep struct {
-	suspended bool              // it is not awake
-	saved     map[*Block]*saved // while it sleeps
-	shrunk    bool              // buffers were freed while it slept
-	version   uint64            // rises whenever what a Wake needs may have changed
-	discarded bool              // its last sleep saved nothing
+	suspended bool                   // it is not awake
+	saved     map[blocks.Addr]*saved // while it sleeps
+	shrunk    bool                   // buffers were freed while it slept
+	version   uint64                 // rises whenever what a Wake needs may have changed
+	discarded bool                   // its last sleep saved nothing
 }
 
 // assumedHostMemory stands in where the system does not say.
@@ -61,7 +62,8 @@ func (h *Heap) sleep(a *Arena, keepContents bool) error {
 	defer h.waits.Unlock()
 	h.growth.Lock()
 	h.mu.Lock()
-	awake, asleep, capturing, closed := a.Awake(), a.Asleep(), h.capturing(), h.closed
+	awake, asleep, capturing, closed := a.Awake(), a.Asleep(), h.askAll(), h.closed
+	peers := h.peers
 	if awake && !capturing && !closed {
 		a.suspended, a.unusual = true, true
 		a.needsChanged()
@@ -78,7 +80,13 @@ func (h *Heap) sleep(a *Arena, keepContents bool) error {
 		return errorf(ErrCapture, "putting pool %q to sleep would wait for the device", a.Name)
 	}
 
+	defer h.calls.Unrelax(h.calls.Relax())
 	err := h.waitForDevice()
+	for _, peer := range peers { // whose queued work may use the pool too
+		if err == nil {
+			err = Failed("waiting for a peer", peer.Synchronize())
+		}
+	}
 	if err == nil && awake { // otherwise a Wake has yet to copy back what is saved
 		err = h.save(a, keepContents)
 	}
@@ -105,11 +113,16 @@ func (h *Heap) save(a *Arena, keepContents bool) error {
 	h.mu.Lock()
 	var total int64
 	var all []*saved
-	a.saved = map[*Block]*saved{}
+	a.saved = map[blocks.Addr]*saved{}
 	if keepContents {
-		for b := range a.ActiveBlocks { // a pending one may be a graph's input
-			s := &saved{start: cudaext.Ptr(b.Addr()), size: b.Size()}
-			a.saved[b], all, total = s, append(all, s), total+s.size
+		for _, segment := range a.Segments() {
+			for b := segment.First(); b != nil; b = b.Next() {
+				// A graph may read a pending block, or a free one of its own pool.
+				if b.Data.Active() || a.Graph && CacheOf(b).IsFree(b) {
+					s := &saved{start: cudaext.Ptr(b.Addr()), size: b.Size()}
+					a.saved[b.Addr()], all, total = s, append(all, s), total+s.size
+				}
+			}
 		}
 	}
 	others := h.savedBytes
@@ -146,19 +159,27 @@ func (h *Heap) sleepLimit(saved int64) int64 {
 	return limit
 }
 
-// dropSaved needs mu.
+// dropSaved forgets the bytes of a block that has become free, unless a graph may read them. It needs mu.
 func (h *Heap) dropSaved(a *Arena, b *Block) {
-	if s := a.saved[b]; s != nil {
+	if s := a.saved[b.Addr()]; s != nil && !a.Graph {
 		h.savedBytes -= s.size
-		delete(a.saved, b)
+		delete(a.saved, b.Addr())
+	}
+}
+
+// keepSaved forgets all other bytes. It needs mu.
+func (h *Heap) keepSaved(a *Arena, keep func(blocks.Addr) bool) {
+	for addr, s := range a.saved {
+		if !keep(addr) {
+			h.savedBytes -= s.size
+			delete(a.saved, addr)
+		}
 	}
 }
 
 // wakeUp needs mu.
 func (h *Heap) wakeUp(a *Arena) {
-	for b := range a.saved {
-		h.dropSaved(a, b)
-	}
+	h.keepSaved(a, func(blocks.Addr) bool { return false })
 	a.saved, a.shrunk, a.suspended, a.unusual = nil, false, false, a.Closed || a.Graph
 	a.needsChanged()
 	h.sleepers--

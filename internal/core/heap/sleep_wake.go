@@ -18,7 +18,7 @@ var errLookAgain = errors.New("the pool has changed")
 func (s *Scope) Wake(ctx context.Context, wait func(Spec) error) error {
 	h, a := s.heap, s.Arena
 	for {
-		h.mu.Lock()
+		h.lock()
 		awake, asleep, shrunk, version := a.Awake(), a.Asleep(), a.shrunk, a.version
 		h.mu.Unlock()
 		var err error
@@ -76,6 +76,7 @@ func (h *Heap) releaseSleeper(a *Arena) error {
 
 // copyBack finishes a Wake. After a failure it gives the memory back. It needs waits.
 func (h *Heap) copyBack(a *Arena) error {
+	defer h.calls.Unrelax(h.calls.Relax())
 	err := h.restoreBytes(a)
 	if err == nil {
 		return nil

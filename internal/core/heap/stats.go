@@ -17,6 +17,7 @@ func (h *Heap) Stats() stats.Stats {
 }
 
 func (h *Heap) stats() stats.Stats {
+	h.catchUp()
 	s := h.ledger.Stats()
 	graphs, _ := h.graphBytes()
 	s.GraphBytes, s.Growables, s.Sleep.HostBytes = graphs[ledger.Small]+graphs[ledger.Large], int64(len(h.growables)), h.savedBytes

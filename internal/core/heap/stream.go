@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync/atomic"
 
+	"github.com/cualloc/cualloc/blocks"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/ledger"
 )
@@ -30,6 +32,7 @@ type Stream struct {
 
 	key       adoptedKey    // zero unless it is adopted
 	driverID  atomic.Uint64 // 0 until it is known
+	unasked   []blocks.Addr // the start and end of each block freed since the driver was last asked about a capture
 	hadMemory bool          // ever, so its work may use some
 }
 
@@ -69,7 +72,7 @@ func (h *Heap) checkStream(s *Stream) error {
 // newStream needs mu.
 func (h *Heap) newStream(handle cudaext.Stream) *Stream {
 	s := &Stream{heap: h, id: h.lastID, queue: queue{Handle: handle}}
-	s.caches = h.newCaches(h.main, s)
+	s.queue.Owner, s.caches = s, h.newCaches(h.main, s)
 	h.lastID++
 	return s
 }
@@ -143,10 +146,12 @@ func (s *Stream) Retire() error {
 func (h *Heap) retire(s *Stream) (afterClose bool, err error) {
 	h.growth.Lock()
 	defer h.growth.Unlock()
-	if h.captures[&s.queue] != nil {
+	h.lock()
+	_ = h.ask(s) // any capture that it finds is refused next
+	if s.CapturedInto() != nil {
+		h.mu.Unlock()
 		return false, errorf(ErrCapture, "stream %d cannot be retired while it is captured", s.id)
 	}
-	h.mu.Lock()
 	if s.Retired() {
 		h.mu.Unlock()
 		return false, nil
@@ -233,6 +238,8 @@ func (x Handle) RecordStream(s *Stream) error {
 	if x.block == nil {
 		return nil
 	}
+	defer runtime.KeepAlive(x.block) // or the collector could free it before the use is noted
+	x = x.real()
 	h := heapOf(x.block)
 	s = h.resolve(s)
 	h.mu.Lock()
@@ -270,9 +277,12 @@ func (h *Heap) addUse(x Handle, s *Stream, evenWithoutEvent bool) (done bool, er
 			return false, nil
 		}
 		r.Flags |= ledger.Recorded
+	case s.Adopted(): // its free cannot ask
+		h.noticeEnds()
+		err = h.ask(s)
 	}
 	if h.recording {
 		h.emit(Event{Op: Used, Block: x.block, Stream: s})
 	}
-	return true, nil
+	return true, err
 }

@@ -17,11 +17,14 @@ import (
 //     recorded on it. It lends no pages, since that takes an event.
 //   - The driver's id tells a reused handle. The old stream is then abandoned: retired with a
 //     last fence that only a wait for the whole device completes.
-//   - Most deaths are never noticed. So once enough new streams have come, a miss waits for
-//     the device and takes the unused segments of all of them, dead or alive.
+//   - Most deaths are never noticed. Only a wait for the whole device shows that their work is
+//     done, and that would ruin a capture that we cannot see. So their caches stay until memory runs
+//     short, or new streams keep coming while those caches hold a large share of the card. Then a miss
+//     takes the unused segments of all of them, dead or alive.
 
 const (
 	streamsPerReclaim = 32
+	strandedShare     = 16 // a sixteenth
 	recentStreams     = 256
 )
 
@@ -69,7 +72,7 @@ func (h *Heap) AdoptStream(handle cudaext.Stream, id uint64) *Stream {
 	if handle == cudaext.PerThreadStream {
 		key.thread = id
 	}
-	h.mu.Lock()
+	h.lock()
 	defer h.mu.Unlock()
 	s := h.streams[handle]
 	if s == nil {
@@ -86,6 +89,9 @@ func (h *Heap) AdoptStream(handle cudaext.Stream, id uint64) *Stream {
 	if id == s.driverID.Load() {
 		h.adopted.slot(id).Store(s)
 	}
+	if id == 0 { // as it is during a capture
+		_ = h.ask(s) // the next allocation on s reports it
+	}
 	return s
 }
 
@@ -96,11 +102,12 @@ func (h *Heap) addAdopted(key adoptedKey) *Stream {
 		maps.DeleteFunc(f.known, func(_ adoptedKey, s weak.Pointer[Stream]) bool { return s.Value() == nil })
 		f.pruneAt = 2*len(f.known) + recentStreams
 	}
-	s := h.newStream(key.handle)
-	s.key = key
-	if s.PerThread() {
-		s.queue.Handle = 0
+	handle := key.handle
+	if handle == cudaext.PerThreadStream {
+		handle = 0
 	}
+	s := h.newStream(handle)
+	s.key = key
 	f.known[key] = weak.Make(s)
 	f.added++
 	h.emit(Event{Op: StreamOpened, Stream: s})
@@ -126,7 +133,39 @@ func (h *Heap) abandon(s *Stream) {
 
 // reclaimDue needs mu. It is left to a later miss while another goroutine is waiting for the device.
 func (h *Heap) reclaimDue() bool {
-	return h.adopted.added >= max(streamsPerReclaim, h.adopted.left/2) && len(h.waits) == 0
+	if h.adopted.added < max(streamsPerReclaim, h.adopted.left/2) || len(h.waits) > 0 {
+		return false
+	}
+	var stranded int64
+	h.adopted.added, h.adopted.left = 0, 0
+	for c := range h.reclaimable {
+		h.adopted.left++
+		for s := range c.Segments() {
+			if isUnused(s) {
+				stranded += ledger.ExtentOf(s).Backed()
+			}
+		}
+	}
+	return stranded >= min(h.ledger.Rules.Ceiling, h.info.TotalBytes)/strandedShare
+}
+
+// reclaimable yields the caches of adopted streams, also of those known to be dead. It needs mu.
+func (h *Heap) reclaimable(yield func(*Cache) bool) {
+	for a := range h.arenas {
+		for each := range a.Caches() {
+			if c := each.Owner.(*Cache); !a.unusual && c.Stream.Adopted() && !yield(c) {
+				return
+			}
+		}
+	}
+}
+
+func isUnused(s *ledger.Segment) bool {
+	b := s.First()
+	for b != nil && b.Data.State != ledger.Live {
+		b = b.Next()
+	}
+	return b == nil
 }
 
 // reclaim passes the memory of adopted streams to the unowned caches. It needs waits.
@@ -150,20 +189,17 @@ func (h *Heap) takeUnusedSegments() {
 	h.assertBothHeld()
 	orphans := &Stream{heap: h}
 	orphans.caches = h.newCaches(h.main, orphans)
-	h.adopted.added, h.adopted.left = 0, 0
+	h.adopted.left = 0
+	for c := range h.reclaimable {
+		switch {
+		case c.Stream.Retired():
+		case h.orphan(c, orphans):
+			h.emit(Event{Op: CachePassedOn, Stream: c.Stream})
+		default:
+			h.adopted.left++
+		}
+	}
 	for a := range h.arenas {
-		if a.unusual {
-			continue
-		}
-		for each := range a.Caches() {
-			switch c := each.Owner.(*Cache); {
-			case !c.Stream.Adopted() || c.Stream.Retired():
-			case h.orphan(c, orphans):
-				h.emit(Event{Op: CachePassedOn, Stream: c.Stream})
-			default:
-				h.adopted.left++
-			}
-		}
 		for s := range a.streams {
 			if caches := s.pools[a]; s.Adopted() && caches[ledger.Small].NumSegments()+caches[ledger.Large].NumSegments() == 0 {
 				s.leave(a)
@@ -185,11 +221,7 @@ func (h *Heap) orphan(c *Cache, orphans *Stream) bool {
 		return g.freed
 	}
 	for s := range c.Segments() {
-		b := s.First()
-		for b != nil && b.Data.State != ledger.Live {
-			b = b.Next()
-		}
-		if b == nil {
+		if isUnused(s) {
 			h.transfer(s, h.cachesOf(c.Arena, orphans)[c.Kind])
 		}
 	}

@@ -43,6 +43,7 @@ func (h *Heap) Read(f func(View)) {
 func (h *Heap) WithoutGrowth(f func()) {
 	h.growth.Lock()
 	defer h.growth.Unlock()
+	h.Read(func(View) { h.catchUp() })
 	f()
 }
 
@@ -78,7 +79,7 @@ func (v View) Usage() Usage {
 
 // Usage is [View.Usage].
 func (h *Heap) Usage() Usage {
-	h.mu.Lock()
+	h.lock()
 	defer h.mu.Unlock()
 	return h.View().Usage()
 }
@@ -147,7 +148,7 @@ func (v View) BlockOf(x Handle) *Block {
 	if !x.live() {
 		return nil
 	}
-	return x.block
+	return x.real().block
 }
 
 // Examine runs f under growth and mu, for a request that has failed. It is given the bytes that are

@@ -96,7 +96,7 @@ type Need struct {
 // Need returns an error if the allocation is not valid, or no longer, or is larger than a quota.
 func (w *Waiter) Need() (d Need, err error) {
 	h := w.heap
-	h.mu.Lock()
+	h.lock()
 	defer h.mu.Unlock()
 	if err := h.pollIfDue(); err != nil {
 		return d, err
@@ -205,6 +205,7 @@ func (w *Waiter) Watch() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.waiter, h.wakeUpTo = w, h.ledger.Serial()
+	h.catchUp()
 	return h.poll()
 }
 

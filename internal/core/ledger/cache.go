@@ -16,7 +16,7 @@ type Cache struct {
 	// Segmented says that the memory is whole segments on the device. So max_split_size_mb
 	// applies, and a free part of one is an inactive split.
 	Segmented bool
-	inPool    Flags
+	Flags     Flags               // that its blocks start with
 	pending   int                 // blocks
 	holes     *blocks.Pool[Entry] // addresses with no memory behind them; nil until needed
 	backed    int64               // the sum over its segments
@@ -29,7 +29,7 @@ type Cache struct {
 
 // NewCache returns an empty cache of the account.
 func (l *Ledger) NewCache(a *Account, kind Kind, leastRest int64, segmented bool) Cache {
-	return Cache{free: l.space.NewPool(), account: a, Kind: kind, leastRest: leastRest, Segmented: segmented, inPool: a.inPool, space: l.space}
+	return Cache{free: l.space.NewPool(), account: a, Kind: kind, leastRest: leastRest, Segmented: segmented, Flags: a.inPool, space: l.space}
 }
 
 // BestFit returns the free block with the least size and then address that holds size, or nil.

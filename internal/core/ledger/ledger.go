@@ -62,7 +62,7 @@ const (
 )
 
 // Flags are what freeing a block has to undo, beyond the usual.
-type Flags uint8
+type Flags uint16
 
 // The flags. The ledger sets the first two, and its owner the rest.
 const (
@@ -71,6 +71,9 @@ const (
 	Recorded  // on another stream
 	Noted     // its note is in use
 	Collected // by the Go collector
+	OnStream  // that can be captured
+	Leased    // to another process
+	Kept      // for another library, so neither a scope nor the collector frees it
 	Guarded   // its guard bytes have been written
 )
 

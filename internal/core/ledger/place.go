@@ -1,6 +1,10 @@
 package ledger
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/cualloc/cualloc/blocks"
+)
 
 // Place makes the start of a free block live, and returns it. The rest is split off and stays
 // free, unless it is too small to be of use or the block is oversize. With exact it always is.
@@ -33,8 +37,8 @@ func (l *Ledger) Place(c *Cache, free *Block, size, requested int64, exact bool)
 		l.Assign(b, c)
 	}
 	l.serial++
-	e.Serial, e.Requested, e.State, e.Flags = l.serial, requested, Live, c.inPool
-	if c.inPool != 0 {
+	e.Serial, e.Requested, e.State, e.Flags = l.serial, requested, Live, c.Flags
+	if c.Flags&InPool != 0 {
 		c.account.allocations.Add(1)
 		c.account.allocatedBytes.Add(size)
 		c.account.changeActive(kind, size)
@@ -120,7 +124,7 @@ func (l *Ledger) recache(b *Block) {
 		n.splitBytes.add(kind, size)
 		n.splits.sub(kind, int64(neighbours-1))
 	}
-	if c.inPool != 0 {
+	if c.Flags&InPool != 0 {
 		c.account.changeActive(kind, -size)
 		c.account.splitBytes += n.splitBytes.current[kind&1] - splitBytes
 	}
@@ -134,7 +138,7 @@ func (l *Ledger) Resize(old *Block, size, requested int64) *Block {
 	n.allocatedBytes.change(c.Kind, more)
 	n.requestedBytes.change(c.Kind, requested-was.Requested)
 	n.notePeaks()
-	if c.inPool != 0 {
+	if c.Flags&InPool != 0 {
 		c.account.allocatedBytes.Change(more)
 		c.account.changeActive(c.Kind, more)
 	}
@@ -153,15 +157,31 @@ func (l *Ledger) Resize(old *Block, size, requested int64) *Block {
 	return b
 }
 
-// Withhold makes the start of a free block pending, until one [Ledger.Settle].
-func (l *Ledger) Withhold(c *Cache, free *Block, size int64) *Block {
-	b := c.free.Take(free, size)
+// Withhold makes size bytes at addr, within a free block, pending, until one [Ledger.Settle].
+func (l *Ledger) Withhold(c *Cache, free *Block, addr blocks.Addr, size int64) *Block {
+	n, split := c.account.side, c.Segmented && !free.Whole()
+	before, after := addr > free.Addr(), addr+blocks.Addr(size) < free.End()
+	splitBytes := n.splitBytes.current[c.Kind]
+	if split {
+		n.splits.sub(c.Kind, 1)
+		n.splitBytes.sub(c.Kind, free.Size())
+	}
+	if c.Segmented {
+		n.splitBytes.add(c.Kind, free.Size()-size)
+		for _, rest := range [2]bool{before, after} {
+			if rest {
+				n.splits.add(c.Kind, 1)
+			}
+		}
+	}
+	b := c.free.TakeAt(free, addr, size)
 	l.Assign(b, c)
 	e := &b.Data
 	e.Serial, e.Requested, e.State, e.Flags, e.Awaited = FreedBit, 0, Pending, 0, 1
 	c.pending++
-	c.account.side.enter(b)
-	if c.inPool != 0 {
+	n.enter(b)
+	if c.Flags&InPool != 0 {
+		c.account.splitBytes += n.splitBytes.current[c.Kind] - splitBytes
 		c.account.changeActive(c.Kind, size)
 	}
 	return b

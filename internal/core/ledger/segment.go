@@ -27,6 +27,9 @@ func ExtentOf(s *Segment) *Extent { return s.Owner.(*Extent) }
 // CacheOf returns the cache that owns b's segment.
 func CacheOf(b *Block) *Cache { return ExtentOf(b.Segment()).Cache }
 
+// Backed returns the bytes of the segment that have memory behind them.
+func (e *Extent) Backed() int64 { return e.backed }
+
 // back notes that n more bytes of the segment, or fewer, have memory behind them.
 func (e *Extent) back(n int64) {
 	e.backed += n
@@ -123,8 +126,18 @@ func (l *Ledger) CountPages(reserved [2]int64, pages stats.Pages) {
 // Segments yields all, by address.
 func (l *Ledger) Segments() iter.Seq[*Segment] { return l.space.Segments() }
 
-// Covers reports whether addr lies in any.
-func (l *Ledger) Covers(addr blocks.Addr) bool { return l.space.Find(addr) != nil }
+// BlockAt returns the block that covers addr, or nil. It walks that one's segment.
+func (l *Ledger) BlockAt(addr blocks.Addr) *Block {
+	s := l.space.Find(addr)
+	if s == nil {
+		return nil
+	}
+	b := s.First()
+	for b.End() <= addr {
+		b = b.Next()
+	}
+	return b
+}
 
 // Blocks yields every block, by address.
 func (l *Ledger) Blocks(yield func(*Block) bool) {

@@ -6,7 +6,8 @@
 // streams cost nothing.
 //
 // A [Tracker] has no lock of its own; its owner's lock guards it. The only driver
-// calls that it makes are event record and query. The owner creates events and waits
+// calls that it makes are event record and query, the latter in relaxed mode so as to ruin
+// nobody's capture. The owner creates events and waits
 // for them without that lock.
 //
 // # Invariants
@@ -20,7 +21,10 @@
 //     for all later ones.
 package order
 
-import "github.com/cualloc/cualloc/cudaext"
+import (
+	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/optional"
+)
 
 type fence[T any] struct {
 	event cudaext.Event
@@ -35,6 +39,7 @@ type fence[T any] struct {
 // Queue is the fences of one stream. The zero value is the legacy stream's.
 type Queue[T any] struct {
 	Handle cudaext.Stream
+	Owner  any // the caller's own record of the stream
 	// Deferred keeps the handle from the driver until [Tracker.Resume].
 	Deferred bool
 	retired  bool
@@ -78,6 +83,7 @@ type Tracker[T any] struct {
 	seenWaits   uint64 // the device's HostWaits at the last poll after one
 	spare       *fence[T]
 	dev         cudaext.Device
+	mode        optional.Calls
 	deliver     func(*Queue[T], T)
 
 	// Paused stops all polling and waiting.
@@ -88,7 +94,7 @@ type Tracker[T any] struct {
 
 // NewTracker returns a tracker that calls deliver for each completed fence.
 func NewTracker[T any](dev cudaext.Device, deliver func(*Queue[T], T)) Tracker[T] {
-	return Tracker[T]{dev: dev, deliver: deliver}
+	return Tracker[T]{dev: dev, mode: optional.Of(dev), deliver: deliver}
 }
 
 // SetDevice changes who gets the tracker's calls, which must be the same device underneath.

@@ -47,7 +47,11 @@ func (t *Tracker[T]) Poll() error { return t.PollSome(t.busy) }
 // PollSome is Poll, but stops at so many queues that have nothing to deliver. The next call
 // goes on where this one stopped, so none starves.
 func (t *Tracker[T]) PollSome(idle int) error {
-	for left := t.busy; left > 0 && idle > 0 && !t.Paused; left-- {
+	if t.busy == 0 || t.Paused {
+		return nil
+	}
+	defer t.mode.Unrelax(t.mode.Relax())
+	for left := t.busy; left > 0 && idle > 0; left-- {
 		q := t.first
 		head := q.head
 		if err := t.pollQueue(q); isCaptured(err) {

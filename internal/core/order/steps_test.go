@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/cudaext/sim"
 	"github.com/cualloc/cualloc/internal/core/order"
 )
 
@@ -34,7 +35,7 @@ type rig struct {
 
 // newRig has the events from 1 to n, which the tracker takes in that order.
 func newRig(events int) *rig {
-	r := &rig{device: &device{failures: map[string]error{}, marks: map[cudaext.Event]mark{}}, uses: map[string]*order.Uses[string]{}}
+	r := &rig{device: &device{Device: sim.New(0), failures: map[string]error{}, marks: map[cudaext.Event]mark{}}, uses: map[string]*order.Uses[string]{}}
 	r.Tracker = order.NewTracker(r.device, func(q *order.Queue[string], item string) {
 		r.delivered = append(r.delivered, fmt.Sprintf("%s from %s", item, stream(q.Handle)))
 	})

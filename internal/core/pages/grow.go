@@ -22,6 +22,16 @@ func (p *policy) grow(r *heap.Request) error {
 	if r.Spec.Wakes() {
 		return p.wake(r)
 	}
+	err := p.fill(r)
+	if errors.Is(err, errLenderCaptured) { // which is known now, so nothing moves this time
+		err = p.fill(r)
+	}
+	return err
+}
+
+var errLenderCaptured = errors.New("a stream with idle pages is being captured")
+
+func (p *policy) fill(r *heap.Request) error {
 	f, err := p.begin(r)
 	if f == nil {
 		return err
@@ -104,6 +114,9 @@ func (p *policy) order(f *filling) (err error) {
 		}
 		if err := dev.RecordEvent(l.event, l.from.Stream.Handle()); err != nil {
 			return heap.Failed("recording an event for a move", err)
+		}
+		if p.backend.Captured(l.from.Stream) { // asked afterwards, so that no capture begins in between
+			return errLenderCaptured
 		}
 		if l.from.Stream != receiver {
 			if err := dev.WaitEvent(receiver.Handle(), l.event); err != nil {

@@ -8,20 +8,9 @@ import (
 	"github.com/cualloc/cualloc/stats/snapshot"
 )
 
-// remember adds an event to the history, which is on.
-func (r *Recorder) remember(e *heap.Event) {
+// remember adds a rare event to the history, which is on.
+func (r *Recorder) remember(e heap.Event) {
 	switch b := e.Block; e.Op {
-	case heap.Allocated:
-		r.history.Tick()
-		r.block(snapshot.Alloc, b, ledger.HolderOf(b))
-	case heap.Freed:
-		r.history.Tick()
-		r.block(snapshot.FreeRequested, b, ledger.HolderOf(b))
-	case heap.Cached:
-		if b.Data.State == ledger.Pending { // otherwise its free has just read the clock
-			r.history.Tick()
-		}
-		r.block(snapshot.FreeCompleted, b, nil)
 	case heap.Withheld:
 		r.arrive(b)
 	case heap.Added, heap.Removing:
@@ -49,6 +38,8 @@ func (r *Recorder) remember(e *heap.Event) {
 		})
 	}
 }
+
+var lifeActions = [...]snapshot.Action{heap.Allocated: snapshot.Alloc, heap.Freed: snapshot.FreeRequested}
 
 var memoryActions = map[heap.Op]snapshot.Action{
 	heap.Added: snapshot.SegmentAlloc, heap.Removing: snapshot.SegmentFree, heap.Mapped: snapshot.SegmentMap, heap.Unmapped: snapshot.SegmentUnmap,

@@ -16,8 +16,10 @@ import (
 
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/track/history"
+	"github.com/cualloc/cualloc/stats/snapshot"
 )
 
 // Recorder is the observer of one heap. Make one with [New].
@@ -37,15 +39,25 @@ func New(h *heap.Heap, dev cudaext.Device) (*Recorder, cudaext.Device) {
 
 // Observe implements [heap.Observer].
 func (r *Recorder) Observe(e heap.Event) {
-	if e.Op == heap.Configured {
+	switch {
+	case e.Op <= heap.Cached && r.history.On(): // nearly all, so they go without a further call
+		b := e.Block
+		if e.Op != heap.Cached || b.Data.State == ledger.Pending { // otherwise its free has just read the clock
+			r.history.Tick()
+		}
+		if e.Op == heap.Cached {
+			r.block(snapshot.FreeCompleted, b, nil)
+		} else {
+			r.block(lifeActions[e.Op], b, ledger.HolderOf(b))
+		}
+	case e.Op == heap.Configured:
 		r.history.Resize(r.heap.Settings().History)
 		r.subscribe()
-	}
-	if r.history.On() {
-		r.remember(&e)
+	case r.history.On():
+		r.remember(e)
 	}
 	if r.trace != nil {
-		r.trace.observe(&e)
+		r.trace.observe(e)
 	}
 }
 

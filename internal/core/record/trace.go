@@ -35,7 +35,7 @@ type tracer struct {
 	hasStandIn    bool
 }
 
-func (t *tracer) observe(e *heap.Event) {
+func (t *tracer) observe(e heap.Event) {
 	switch b := e.Block; e.Op {
 	case heap.Allocated:
 		t.alloc(b, e.Call)
@@ -81,6 +81,9 @@ func (t *tracer) observe(e *heap.Event) {
 		t.pool(e.Arena)
 	case heap.PoolClosing, heap.Slept, heap.Woke:
 		t.onPool(lineOps[e.Op], e.Arena)
+		if e.Arena.Undeclared { // which may be opened again
+			delete(t.pools, e.Arena.ID)
+		}
 	case heap.CaptureBegan:
 		t.capture(t.Captures()[len(t.Captures())-1])
 	case heap.CaptureEnded:

@@ -5,11 +5,14 @@ import (
 	"github.com/cualloc/cualloc/internal/bridge"
 )
 
-// The C library's callbacks need two calls that a Go program does not.
+// Our other packages need some calls that a Go program does not.
 func init() {
 	bridge.FreePtrOn = func(a any, ptr cudaext.Ptr, stream any) error {
 		return a.(*Allocator).heap.FreePtr(ptr, stream.(Stream).s, true)
 	}
+	bridge.OrderBefore = func(buffer, stream any) error { return buffer.(Buffer).x.OrderBefore(stream.(Stream).s) }
+	bridge.OrderAfter = func(buffer, stream any) error { return buffer.(Buffer).x.OrderAfter(stream.(Stream).s) }
+	bridge.Keep = func(buffer any) error { return buffer.(Buffer).x.Keep() }
 	bridge.StopTrace = func(a any) error {
 		if stop := a.(*Allocator).stopTrace.Swap(nil); stop != nil {
 			return (*stop)()
