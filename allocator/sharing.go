@@ -17,7 +17,7 @@ func (a *Allocator) TryAlloc(size int64, stream Stream) (buf Buffer, ok bool, er
 
 func (a *Allocator) try(size int64, stream Stream, scope *heap.Scope) (Buffer, bool, error) {
 	x, err := a.heap.Try(a.heap.Spec(size, stream.s, scope))
-	if heap.Refusal(err) != nil || errors.Is(err, heap.ErrNoRoom) {
+	if _, over := errors.AsType[*heap.QuotaError](err); over || errors.Is(err, heap.ErrNoRoom) {
 		return Buffer{}, false, nil
 	}
 	if err == nil {

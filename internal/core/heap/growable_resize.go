@@ -79,7 +79,7 @@ func (g *Growable) lacks(length int64) int64 {
 // buffer can share them.
 func (g *Growable) charge(length int64) int64 { return units.RoundUp(length, g.unit) }
 
-// checkGrowth returns an [*QuotaError] if g may not have a length. It needs mu.
+// checkGrowth returns a [*QuotaError] if g may not have a length. It needs mu.
 func (h *Heap) checkGrowth(g *Growable, length int64) error {
 	err := h.checkQuota(g.Spec.Scope, length-g.Length, g.charge(length)-g.charge(g.Length))
 	if over, ok := errors.AsType[*QuotaError](err); ok {

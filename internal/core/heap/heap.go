@@ -18,7 +18,7 @@
 //     about captures.
 //
 // The user's code runs under none of them. Other packages read exported fields under mu, and
-// never write them.
+// write only those that say so.
 //
 // # Invariants
 //

@@ -108,6 +108,7 @@ func (h *Heap) stillValid(r *Request) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.catchUp()
+	r.invalid = nil
 	if r.Spec.Stream.heap == h {
 		r.invalid = h.ask(r.Spec.Stream)
 	}

@@ -24,12 +24,12 @@ func (h *Heap) frees() int64 {
 
 func (h *Heap) tryAllSteps(r *Request) error {
 	r.frees = h.frees()
-	r.SkippedSync = h.owner.Overflow.SkipSync(r)
-	return h.try(r, Plan{Wait: Blocking, SkipSync: r.SkippedSync})
+	r.SkippedSync = h.stillValid(r) && h.owner.Overflow.SkipSync(r)
+	return h.runBeforePressure(r, Plan{Wait: Blocking, SkipSync: r.SkippedSync})
 }
 
-// try is RunSteps, and tells the observer if the program's buffers are next.
-func (h *Heap) try(r *Request, plan Plan) error {
+// runBeforePressure is RunSteps, and tells the observer if the program's buffers are next.
+func (h *Heap) runBeforePressure(r *Request, plan Plan) error {
 	err := h.RunSteps(r, plan)
 	if noRoom(err) && h.couldFit(r) && (h.HasCollected() || h.Pressure.Callbacks.Any()) {
 		spec := r.Spec
@@ -94,7 +94,7 @@ func (h *Heap) callCallbacks(r *Request) error {
 		promised := got.Room + got.Releasable
 		stillShort := got.gained && !got.Pending && promised < max(r.Size, failedWith+ledger.Granule)
 		if stillShort {
-			err = h.try(r, Plan{FirstStep: true})
+			err = h.runBeforePressure(r, Plan{FirstStep: true})
 		} else { // without a gain, it may still have made room that the driver does not report
 			failedWith, err = promised, h.tryAllSteps(r)
 		}

@@ -31,8 +31,13 @@ func (t *turn) yield() error {
 	if t.wait == nil || ahead == nil || ahead == t {
 		return nil
 	}
+	left := make(chan struct{})
+	defer close(left)
 	return t.wait(func() error {
-		<-ahead.over
+		select {
+		case <-ahead.over:
+		case <-left:
+		}
 		return nil
 	})
 }

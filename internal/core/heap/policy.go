@@ -65,7 +65,8 @@ type Traits struct {
 type Step struct {
 	Name string
 	// MakeRoom, if not nil, waits or frees, and reports whether Grow is worth calling. Where
-	// waiting is not possible, a first step goes without it, and a later one is left out.
+	// waiting is not possible, a first step goes without it, and a later one is left out. It only reads the
+	// request, whose caller may have left meanwhile.
 	MakeRoom func(*Request) (bool, error)
 	// Due, if not nil, says whether MakeRoom has anything to do. If not, the
 	// miss need not queue behind those that wait for the device. It must not wait itself.

@@ -211,10 +211,8 @@ func (s *Scope) detach() []*Scope {
 		p.children[s.index], p.children[last].index = p.children[last], s.index
 		p.children[last], p.children = nil, p.children[:last]
 	}
-	closing := []*Scope{s}
-	for i := 0; i < len(closing); i++ {
-		scope := closing[i]
-		closing = append(closing, scope.children...)
+	closing := s.tree()
+	for _, scope := range closing {
 		scope.closed, scope.children = true, nil
 		scope.waiters.wake()
 		if scope.hasQuota() {

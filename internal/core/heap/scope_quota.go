@@ -131,7 +131,7 @@ func (q *quota) refusal(requested, rounded int64) *QuotaError {
 	return &QuotaError{Quota: q.figures(), Requested: requested, Rounded: rounded, Scope: q.scope}
 }
 
-// checkQuota returns an [*QuotaError] if the scope, which may be nil, or one around it cannot
+// checkQuota returns a [*QuotaError] if the scope, which may be nil, or one around it cannot
 // take a request that was rounded up to n. It needs mu.
 func (h *Heap) checkQuota(s *Scope, requested, n int64) error {
 	h.assertMuHeld()

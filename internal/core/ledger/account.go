@@ -115,4 +115,15 @@ func (l *Ledger) SetAsleep(a *Account, asleep bool) {
 		to.enter(b)
 	}
 	a.side, a.asleep = to, asleep
+	if asleep {
+		return
+	}
+	for _, g := range []*meter.Gauge{&a.allocations, &a.allocatedBytes, &a.activeBytes} {
+		n := g.Current()
+		g.Sub(n)
+		g.Add(n)
+	}
+	for kind, n := range a.backed.current {
+		a.backed.added[kind] += n
+	}
 }

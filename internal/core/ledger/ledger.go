@@ -74,7 +74,7 @@ const (
 	OnStream  // that can be captured
 	Leased    // to another process
 	Kept      // for another library, so neither a scope nor the collector frees it
-	Guarded   // its guard bytes have been written
+	Guarded   // by package debug, which sets this
 )
 
 // FreedBit is added to a block's serial when it is freed.

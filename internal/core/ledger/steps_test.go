@@ -70,9 +70,7 @@ func (r *rig) run(steps ...step) {
 			r.t.Fatalf("after step %d: %v", i, err)
 		}
 		r.checkTotals("Stats", reflect.ValueOf(r.Stats()))
-		if !r.pool().Asleep() { // it then shows all that it has as removed, and takes that back when it wakes
-			r.checkTotals("pool", reflect.ValueOf(r.pool().Stats()))
-		}
+		r.checkTotals("pool", reflect.ValueOf(r.pool().Stats()))
 	}
 }
 
@@ -176,7 +174,9 @@ func resize(name string, size int64) step {
 }
 
 func withhold(name string, size int64) step {
-	return func(r *rig) { r.named[name] = r.Withhold(r.cache, r.cache.BestFit(size), size) }
+	return func(r *rig) {
+		r.named[name] = r.Withhold(r.cache, r.cache.BestFit(size), r.cache.BestFit(size).Addr(), size)
+	}
 }
 
 // transfer moves the segment of a block.

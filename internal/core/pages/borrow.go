@@ -27,7 +27,7 @@ func (p *policy) borrow(f *filling, kind ledger.Kind, fit fit) {
 		arena, own := f.request.Cache.Arena, v.CacheIn(f.request.Cache.Arena, f.request.Cache.Stream, kind)
 		if kind == ledger.Large {
 			for _, c := range v.Donors(donorsAsked) {
-				if fit == anyFit || !f.sparesTails || !v.MayGrow(c) {
+				if fit == anyFit || !f.leavesTails || !v.MayGrow(c) {
 					p.borrowFrom(v, f, fit, c)
 				}
 			}

@@ -44,8 +44,8 @@ func (b budget) allowance(setting float64) int64 {
 	return b.peak + int64(slack*float64(b.peak)) + kept
 }
 
-// account is what one cache has lost and gained by moves.
-type account struct {
+// trade is what one cache has lost and gained by moves.
+type trade struct {
 	received int64 // pages
 	lent     int64 // bytes that went to other streams
 	trades   int64 // misses that followed such a loss
@@ -53,15 +53,15 @@ type account struct {
 	kept     int64 // bytes
 }
 
-func accountOf(c *heap.Cache) *account {
+func tradeOf(c *heap.Cache) *trade {
 	if c.PolicyData == nil {
-		c.PolicyData = new(account)
+		c.PolicyData = new(trade)
 	}
-	return c.PolicyData.(*account)
+	return c.PolicyData.(*trade)
 }
 
 // mayKeep returns the bytes that the cache may still create beyond the slack.
-func (a *account) mayKeep() (bytes int64) {
+func (a *trade) mayKeep() (bytes int64) {
 	if a.trades >= tradesToKeep {
 		bytes = a.lent
 	}
@@ -74,21 +74,21 @@ func (a *account) mayKeep() (bytes int64) {
 // book enters a filling that succeeded.
 func (p *policy) book(f *filling) {
 	p.budget = budget{f.budget.peak, p.budget.moves + min(int64(f.moved), 1), p.budget.kept + f.kept}
-	a := accountOf(f.request.Cache)
+	a := tradeOf(f.request.Cache)
 	a.received, a.kept = a.received+int64(f.moved), a.kept+f.kept
 	if a.hasLost {
 		a.hasLost, a.trades = false, a.trades+1
 	}
 	for _, l := range f.loans {
 		if l.from.Stream != f.request.Cache.Stream {
-			lender := accountOf(l.from)
+			lender := tradeOf(l.from)
 			lender.hasLost, lender.lent = true, lender.lent+l.size
 		}
 	}
 }
 
-// closeAccount follows the release of a cache's idle pages, which were what it kept.
-func (p *policy) closeAccount(c *heap.Cache) {
-	p.budget.kept -= accountOf(c).kept
+// forgetTrade follows the release of a cache's idle pages, which were what it kept.
+func (p *policy) forgetTrade(c *heap.Cache) {
+	p.budget.kept -= tradeOf(c).kept
 	c.PolicyData = nil
 }

@@ -51,7 +51,7 @@ func checkBacking(all iter.Seq[*heap.Block], pages []*page, stale map[*heap.Bloc
 	for b := range all {
 		c := heap.CacheOf(b)
 		if c.IsBacked(b) == (c.IsHole(b) || stale[b]) {
-			return fmt.Errorf("block %#x is held but not draining, or draining but backed", b.Addr())
+			return fmt.Errorf("block %#x is claimed but not draining, or draining but backed", b.Addr())
 		}
 		if !c.IsBacked(b) {
 			if backedTo > b.Addr() {

@@ -17,7 +17,7 @@ type mapping struct {
 	page *page
 }
 
-// staleRange is a held block that becomes a hole when its mappings are gone.
+// staleRange is a claimed block that becomes a hole when its mappings are gone.
 type staleRange struct {
 	block    *heap.Block
 	mappings []mapping
@@ -220,7 +220,7 @@ func (p *policy) claimIdle(arenas []*heap.Arena, enough int64) (runs []run, drai
 		}
 		for _, c := range caches {
 			if enough > 0 {
-				p.closeAccount(c)
+				p.forgetTrade(c)
 			}
 			for b := range c.Free().Ascending(p.unit) {
 				if enough <= 0 {

@@ -25,8 +25,8 @@ type filling struct {
 	created  []*page
 	loans    []loan
 	moved    int // pages in loans
-	// sparesTails leaves growable buffers what they cut off, unless the device turns out full.
-	sparesTails bool
+	// leavesTails leaves growable buffers what they cut off, unless the device turns out full.
+	leavesTails bool
 }
 
 // loan is the idle pages claimed from one cache.
@@ -63,7 +63,7 @@ func (p *policy) gather(f *filling) error {
 			return err
 		}
 	}
-	f.sparesTails = p.regrowthWaited.Load() && p.backend.Settings().PageSlack == settings.AutoSlack &&
+	f.leavesTails = p.regrowthWaited.Load() && p.backend.Settings().PageSlack == settings.AutoSlack &&
 		min(room, free)-f.missing >= min(f.usage.Total, f.usage.Ceiling)/spareShare
 	p.borrow(f, kind, closeFit)
 	if err := p.create(f, f.pageSize, ceiling); err != nil {
@@ -89,7 +89,7 @@ func (p *policy) createSlack(f *filling, room, free int64) error {
 		return err
 	}
 	before := f.size
-	err := p.create(f, f.pageSize, min(roomy, f.usage.Reserved+accountOf(f.request.Cache).mayKeep()))
+	err := p.create(f, f.pageSize, min(roomy, f.usage.Reserved+tradeOf(f.request.Cache).mayKeep()))
 	f.kept = f.size - before
 	return err
 }

@@ -150,7 +150,7 @@ func (p *policy) idlePages(b *heap.Block, enough int64) (idle []*page) {
 	return idle
 }
 
-// run is adjacent idle pages, from the highest down, and the held block over them.
+// run is adjacent idle pages, from the highest down, and the claimed block over them.
 type run struct {
 	block *heap.Block
 	pages []*page
@@ -162,9 +162,9 @@ func claimRun(v heap.Claim, free *heap.Block, pages []*page) run {
 }
 
 func blocksOf(runs []run) []*heap.Block {
-	held := make([]*heap.Block, len(runs))
+	claimed := make([]*heap.Block, len(runs))
 	for i, run := range runs {
-		held[i] = run.block
+		claimed[i] = run.block
 	}
-	return held
+	return claimed
 }

@@ -12,7 +12,7 @@ import (
 const siteCandidates = 32
 
 // site is where a request will go: a hole, and the free blocks beside it that make up
-// the rest. All are held.
+// the rest. All are claimed.
 type site struct {
 	hole, before, after *heap.Block
 	missing             int64 // the bytes of pages that it takes

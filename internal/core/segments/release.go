@@ -79,7 +79,7 @@ func (p *policy) releaseOversize(r *heap.Request) (enough bool, err error) {
 		return false, nil
 	}
 	missing := max(r.Size, maxSplit)
-	err = p.release(func(v heap.Claim) (oversize []*heap.Block) {
+	err = p.release(func(heap.Claim) (oversize []*heap.Block) {
 		if r.Cache.Arena.Graph {
 			return nil
 		}

@@ -67,7 +67,7 @@ func (c *call) readState() (d heap.Need, o heap.Headroom, err error) {
 	if err != nil {
 		return d, o, err
 	}
-	// In this order, a free that shows in the outlook is also among the events.
+	// In this order, a free that shows in the headroom is also among the events.
 	o, err = c.heap.Headroom()
 	if err != nil {
 		return d, o, heap.Failed("cualloc", err)
