@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync"
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/tool/conformance"
 	"github.com/cualloc/cualloc/internal/units"
 )
 
@@ -32,7 +34,39 @@ func graph(t *trial, paged bool) {
 	stream := get(t, a.NewStream)
 	pool := acquire(t, func() (*allocator.Pool, error) { return a.NewPool("graph", allocator.Segments) }, (*allocator.Pool).Close)
 	g := t.capture(graphs, pool, stream, func() error { return relay(a, stream, out, in) })
+	t.replayAtTheLimit(a, stream, func() error { return graphs.Launch(g, stream.Handle()) }, out, in)
+}
 
+// undeclaredGraph is graph for a capture that the allocator is not told of, and that meets no
+// miss after a warm-up. Its memory must return once the graph is destroyed.
+func undeclaredGraph(t *trial, paged bool) {
+	graphs := capability(t, t.dev.Graphs)
+	in, out := t.alloc(graphSize), t.alloc(graphSize)
+	t.share = min(t.share, minLimit)
+	a := t.allocator(paged)
+	if a == nil {
+		return
+	}
+	stream := get(t, a.NewStream)
+	step := func() error { return relay(a, stream, out, in) }
+	t.do(step)
+	g := get(t, func() (cudaext.Graph, error) { return graphs.Capture(stream.Handle(), step) })
+	destroy := sync.OnceValue(func() error { return graphs.Destroy(g) })
+	t.later(destroy)
+	t.replayAtTheLimit(a, stream, func() error { return graphs.Launch(g, stream.Handle()) }, out, in)
+	t.require(a.Stats().GraphBytes > 0, "no memory is counted as the graph's")
+	t.do(destroy)
+	t.do(t.dev.Synchronize)
+	returned := conformance.Eventually(func() bool {
+		t.do(a.EmptyCache)
+		return !t.ok() || a.Stats().ReservedBytes.All.Current == 0
+	})
+	t.require(returned, "%s stay reserved after the graph was destroyed", units.Format(a.Stats().ReservedBytes.All.Current))
+	t.do(a.Check)
+}
+
+// replayAtTheLimit launches a graph that copies in to out.
+func (t *trial) replayAtTheLimit(a *allocator.Allocator, stream allocator.Stream, launch func() error, out, in cudaext.Ptr) {
 	random, data, competitors := rand.NewChaCha8([32]byte{}), make([]byte, graphSize), 0
 	for replay := 0; replay < replays && t.ok(); replay++ {
 		scope := t.scope(a)
@@ -40,7 +74,7 @@ func graph(t *trial, paged bool) {
 		others := t.exhaust(scope, stream)
 		_, _ = random.Read(data) // never fails
 		t.do(func() error { return t.dev.CopyToDevice(in, data, stream.Handle()) })
-		t.do(func() error { return graphs.Launch(g, stream.Handle()) })
+		t.do(launch)
 		t.require(bytes.Equal(t.read(out, graphSize, stream.Handle()), data), "replay %d gave a wrong result", replay+1)
 		for _, m := range others {
 			t.verify(m)

@@ -61,6 +61,8 @@ func checks(dev cudaext.Device, tr *trace.Trace) []check {
 		check{"available/pages", 2 * minLimit, func(t *trial) { availableAndTrim(t, true) }},
 		check{"capture/segments", 2 * minLimit, func(t *trial) { graph(t, false) }},
 		check{"capture/pages", 2 * minLimit, func(t *trial) { graph(t, true) }},
+		check{"capture/undeclared-segments", 2 * minLimit, func(t *trial) { undeclaredGraph(t, false) }},
+		check{"capture/undeclared-pages", 2 * minLimit, func(t *trial) { undeclaredGraph(t, true) }},
 		check{"growable/segments", 2 * minLimit, func(t *trial) { growable(t, false) }},
 		check{"growable/pages", 2 * minLimit, func(t *trial) { growable(t, true) }},
 		check{"foreign/segments", 2 * minLimit, func(t *trial) { foreignStreams(t, false) }},

@@ -75,10 +75,35 @@ type handleAsID struct{ optional.Calls }
 
 func (handleAsID) StreamID(s cudaext.Stream) (uint64, error) { return uint64(s), nil }
 
-func reusesIDs(d *fast) cudaext.Device {
-	d.Seal = seal.Around(handleAsID{optional.Of(d)})
+// withCalls wraps a device's optional calls in a T.
+func withCalls[T ~struct{ optional.Calls }](d *fast) cudaext.Device {
+	d.Seal = seal.Around(T{optional.Of(d)})
 	return d
 }
+
+// hidesCaptures says that no stream is being captured.
+type hidesCaptures struct{ optional.Calls }
+
+func (hidesCaptures) CaptureID(cudaext.Stream) (uint64, error) { return 0, nil }
+
+// endsGraphsEarly destroys a user object with the graph that was captured, not with its executables.
+type (
+	endsGraphsEarly struct{ optional.Calls }
+	goneAtTheEnd    struct{ optional.Follower }
+)
+
+func (d endsGraphsEarly) FollowCapture(s cudaext.Stream) (optional.Follower, error) {
+	f, err := d.Calls.FollowCapture(s)
+	return goneAtTheEnd{f}, err
+}
+
+func (f goneAtTheEnd) Gone() bool { return !f.Open() }
+
+// neverRelaxes has no relaxed capture mode.
+type neverRelaxes struct{ optional.Calls }
+
+func (neverRelaxes) Relax() int32  { return 0 }
+func (neverRelaxes) Unrelax(int32) {}
 
 // wrongMemory wraps a device's virtual memory.
 type wrongMemory struct {
@@ -136,8 +161,14 @@ func TestWrongDevicesFailTheirRows(t *testing.T) {
 			`(byte \d+ of|the views of a page differ)`, "event/synchronize"},
 		{"waits for an event's later record", func(d *fast) cudaext.Device { return waitsLate{d, map[cudaext.Stream]cudaext.Event{}} },
 			"event/wait-outlives-record", wrongByte, "event/orders-streams"},
-		{"reuses stream ids", reusesIDs,
+		{"reuses stream ids", withCalls[handleAsID],
 			"stream/ids-are-not-reused foreign/segments foreign/pages", `(byte \d+ of|a new stream has the id)`, "stream/synchronize-destroyed"},
+		{"hides captures", withCalls[hidesCaptures],
+			"graph/capture-ids capture/undeclared-segments capture/undeclared-pages", `.*(a new capture has the id|byte \d+ of|ILLEGAL_ADDRESS)`, "capture/segments"},
+		{"ends graphs early", withCalls[endsGraphsEarly],
+			"graph/user-object capture/undeclared-segments capture/undeclared-pages", `.*(an executable of the graph exists|byte \d+ of|ILLEGAL_ADDRESS)`, "graph/witness"},
+		{"never relaxes", withCalls[neverRelaxes],
+			"graph/poll-beside-capture graph/alloc-beside-capture virtual/map-beside-capture", `.*not inside Relaxed`, "graph/capture-ids"},
 		{"ignores SynchronizeStream", func(d *fast) cudaext.Device { return ignoresStreamWait{d} },
 			"stream/synchronize", wrongByte, "event/synchronize"},
 		{"ignores SynchronizeEvent", func(d *fast) cudaext.Device { return ignoresEventWait{d} },
