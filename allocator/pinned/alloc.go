@@ -33,6 +33,7 @@ func (a *Allocator) Alloc(size int64) (Buffer, error) {
 
 func (a *Allocator) fromCache(size int64) (buf Buffer, ok bool, err error) {
 	a.mu.Lock()
+	a.forgetGoneGraphs()
 	if !a.closed && a.held() > 0 && a.fences.Busy() {
 		a.mu.Unlock()
 		if err := a.poll(); err != nil {
@@ -131,6 +132,14 @@ func (r *request) makeRoom() error {
 		if err != nil || r.served() || r.searchAll() {
 			return err
 		}
+		var capturing bool
+		r.locked(func() { capturing = r.followsOpenCapture() })
+		if capturing {
+			return nil // the rest waits for the whole device
+		}
+		if err := r.waitForGraphs(); err != nil || r.searchAll() {
+			return err
+		}
 		released, err := r.release(r.small, r.large, r.reserve)
 		if err == nil && released {
 			err = r.grow()
@@ -147,7 +156,7 @@ func (r *request) failure(capturing bool) *OOMError {
 	defer r.mu.Unlock()
 	r.stats.Failures++
 	return &OOMError{
-		Size: r.size, Limit: r.limit, LimitSource: r.limitSource, Capturing: capturing, Driver: r.refusal,
+		Size: r.size, Limit: r.limit, LimitSource: r.limitSource, Capturing: capturing || r.followsOpenCapture(), Driver: r.refusal,
 		Allocated: r.allocated.Current(), Held: r.held(), Idle: r.reserved.Current() - r.active.Current(),
 	}
 }

@@ -30,6 +30,7 @@ type Allocator struct {
 	fences                order.Tracker[use]
 	streams               map[cudaext.Stream]*streamUses
 	captures              map[*capture]struct{} // the open ones
+	followed              map[uint64]*graph     // by the id of the capture
 	emptyLater            bool                  // the cache is to be emptied when the last capture ends
 	closed                bool
 	stats                 stats.Pinned // but for the gauges and the driver's calls
@@ -50,6 +51,7 @@ func New(dev cudaext.Device, opts ...Option) (*Allocator, error) {
 	a := &Allocator{
 		dev: &meter.Device{Device: dev}, limit: config.PinnedLimit, limitSource: config.Get("pinned_limit").Source,
 		space: blocks.NewSpace[state](), streams: map[cudaext.Stream]*streamUses{}, captures: map[*capture]struct{}{},
+		followed: map[uint64]*graph{},
 	}
 	if a.host, err = a.dev.HostMemory(); err != nil {
 		return nil, wrap(err)

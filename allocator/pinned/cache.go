@@ -94,6 +94,22 @@ func (a *Allocator) endUse(b *block) {
 	a.cacheIfUnused(b)
 }
 
+// holds is a set of blocks, each with one use counted for it.
+type holds map[*block]struct{}
+
+func (h holds) add(b *block) {
+	if _, held := h[b]; !held {
+		h[b] = struct{}{}
+		b.Data.uses++
+	}
+}
+
+func (a *Allocator) endUses(h holds) {
+	for b := range h {
+		a.endUse(b)
+	}
+}
+
 func (a *Allocator) cacheIfUnused(b *block) {
 	if !b.Data.live && b.Data.uses == 0 {
 		a.active.Sub(b.Size())

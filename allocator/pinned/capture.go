@@ -8,7 +8,7 @@ import (
 )
 
 // capture is one call of Capturing, and the blocks that its graphs may use.
-type capture struct{ held map[*block]struct{} }
+type capture struct{ held holds }
 
 // Capturing runs f, in which the program captures CUDA graphs. Meanwhile the allocator
 // makes no call that would break a capture: it waits for nothing and releases nothing, so
@@ -16,12 +16,12 @@ type capture struct{ held map[*block]struct{} }
 //
 // A buffer that is copied or recorded on a capturing stream meanwhile is held for the
 // graph: if it is freed, its memory is not reused until release is called. Outside
-// Capturing, such calls fail with [ErrCapture].
+// Capturing it is held until the graph is destroyed.
 //
-// Call release, which is never nil, when the graphs will not be launched again. It waits for
-// the device, fails while any capture is open, and may be called again.
+// Call release, which is never nil, when no graph that was captured while f ran will be
+// launched again. It waits for the device, fails while any capture is open, and may be called again.
 func (a *Allocator) Capturing(f func() error) (release func() error, err error) {
-	c := &capture{held: map[*block]struct{}{}}
+	c := &capture{held: holds{}}
 	release = func() error { return a.releaseHeld(c) }
 	if f == nil {
 		return release, wrap(errors.New("the function to capture is nil"))
@@ -47,6 +47,7 @@ func (a *Allocator) endCapture(c *capture) error {
 	a.locked(func() {
 		delete(a.captures, c)
 		a.fences.Paused = len(a.captures) > 0
+		a.forgetDeclaredGraphs()
 		due = a.emptyLater
 	})
 	if due {
@@ -55,27 +56,13 @@ func (a *Allocator) endCapture(c *capture) error {
 	return nil
 }
 
-// holdForGraphs holds b for every open capture, since any of them may own the stream.
-func (a *Allocator) holdForGraphs(b *block) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if len(a.captures) == 0 {
-		return fmt.Errorf("%w: the stream is capturing, and a replay could find the buffer reused; capture inside Allocator.Capturing", ErrCapture)
-	}
-	for c := range a.captures {
-		if _, held := c.held[b]; !held {
-			c.held[b] = struct{}{}
-			b.Data.uses++
-		}
-	}
-	return nil
-}
-
 func (a *Allocator) releaseHeld(c *capture) error {
 	a.growth.Lock()
 	defer a.growth.Unlock()
 	var none, capturing, closed bool
-	a.locked(func() { none, capturing, closed = len(c.held) == 0, len(a.captures) > 0, a.closed })
+	a.locked(func() {
+		none, capturing, closed = len(c.held) == 0, len(a.captures) > 0 || a.followsOpenCapture(), a.closed
+	})
 	switch {
 	case none:
 		return nil
@@ -87,9 +74,7 @@ func (a *Allocator) releaseHeld(c *capture) error {
 		return wrap(err)
 	}
 	a.locked(func() {
-		for b := range c.held {
-			a.endUse(b)
-		}
+		a.endUses(c.held)
 		c.held = nil
 	})
 	if closed {

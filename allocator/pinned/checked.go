@@ -1,30 +1,31 @@
 package pinned
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/cualloc/cualloc/allocator"
+	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/bridge"
 )
 
 // CopyToBuffer is [Buffer.CopyToDevice] to the start of dst, which must be live and at
-// least as long. It records stream on dst, so both buffers may be freed at once.
+// least as long. Both buffers may be freed at once.
+//
+// If stream is not dst's own, the copy runs after the work queued there so far and before what is
+// queued there later. For a copy that overlaps with other work, allocate dst on stream.
 func (b Buffer) CopyToBuffer(dst allocator.Buffer, stream allocator.Stream) error {
-	if err := b.prepare(dst, stream); err != nil {
-		return err
-	}
-	return b.CopyToDevice(dst.Ptr(), stream.Handle())
+	return b.copyWith(dst, stream, b.CopyToDevice)
 }
 
 // CopyFromBuffer is [Buffer.CopyFromDevice] from the start of src, with the checks and
-// the record of [Buffer.CopyToBuffer].
+// the order of [Buffer.CopyToBuffer].
 func (b Buffer) CopyFromBuffer(src allocator.Buffer, stream allocator.Stream) error {
-	if err := b.prepare(src, stream); err != nil {
-		return err
-	}
-	return b.CopyFromDevice(src.Ptr(), stream.Handle())
+	return b.copyWith(src, stream, b.CopyFromDevice)
 }
 
-func (b Buffer) prepare(other allocator.Buffer, stream allocator.Stream) error {
+func (b Buffer) copyWith(other allocator.Buffer, stream allocator.Stream, queue func(cudaext.Ptr, cudaext.Stream) error) error {
 	if b.owner == nil {
 		return nil
 	}
@@ -35,10 +36,23 @@ func (b Buffer) prepare(other allocator.Buffer, stream allocator.Stream) error {
 		return err
 	case !other.Live():
 		return fmt.Errorf("%w: the device's %v have been freed", ErrNotLive, other)
-	case other.Asleep():
-		return fmt.Errorf("%w: the device's %v have no memory", allocator.ErrAsleep, other)
 	case other.Len() < b.size:
 		return fmt.Errorf("%w: a copy of %d bytes would overrun the device's %v", ErrSize, b.size, other)
 	}
-	return other.RecordStream(stream)
+	if err := bridge.OrderBefore(other, stream); err != nil {
+		return err
+	}
+	err = queue(other.Ptr(), stream.Handle())
+	return cmp.Or(err, b.owner.orderAfter(other, stream)) // also after an error, since the copy may be queued
+}
+
+// orderAfter holds later work on buf's own stream until that on stream so far is done.
+func (a *Allocator) orderAfter(buf allocator.Buffer, stream allocator.Stream) error {
+	err := bridge.OrderAfter(buf, stream)
+	if errors.Is(err, allocator.ErrCapture) {
+		if captured, _ := a.isCapturing(stream.Handle()); captured {
+			return nil // the work runs only when the graph is launched
+		}
+	}
+	return err
 }

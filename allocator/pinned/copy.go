@@ -82,7 +82,7 @@ func (a *Allocator) guard(b *block, memory []byte, stream cudaext.Stream, queue 
 		return wrap(err)
 	}
 	if captured {
-		if err := a.holdForGraphs(b); err != nil {
+		if err := a.holdForGraphs(b, stream); err != nil {
 			return err
 		}
 	}

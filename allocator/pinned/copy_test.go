@@ -101,7 +101,7 @@ func TestLongLivedBufferGathersNoEvents(t *testing.T) {
 	must(t, buf.Free())
 }
 
-// undeclaredCapture does all that is safe in a capture of which the allocator knows nothing.
+// undeclaredCapture uses the allocator beside a capture of which it knows nothing.
 func undeclaredCapture(r rig) {
 	other, err := r.dev.CreateStream()
 	must(r.t, err)
@@ -109,14 +109,74 @@ func undeclaredCapture(r rig) {
 	graph, err := r.graphs().Capture(other, func() error {
 		r.send(2*mib, 2) // polls, grows and makes an event
 		r.send(2*mib, 3) // waits at the limit
-		buf := r.alloc(kib, 4)
-		wantErr(r.t, buf.CopyToDevice(r.target, other), pinned.ErrCapture)
-		wantErr(r.t, buf.RecordStream(other), pinned.ErrCapture)
-		return errors.Join(buf.Free(), r.dev.Fill(r.target, 0, kib, other))
+		return r.dev.Fill(r.target, 0, kib, other)
 	})
 	must(r.t, err)
 	equal(r.t, "arrived", r.arrived(2*mib, 3), true)
 	must(r.t, errors.Join(r.graphs().Destroy(graph), r.dev.DestroyStream(other)))
+}
+
+// followedCapture replays a copy that nobody declared, from a buffer that is freed during the capture or after it.
+func followedCapture(byHand, freeInside bool) func(rig) {
+	return func(r rig) {
+		host, err := r.dev.HostMemory()
+		must(r.t, err)
+		buf := r.alloc(2*mib, 1)
+		must(r.t, r.alloc(2*mib, 0).Free())
+		graph, err := r.graphs().Capture(r.stream, func() error {
+			if byHand {
+				must(r.t, errors.Join(host.CopyToDevice(r.target, buf.Bytes(), r.stream), buf.RecordStream(r.stream)))
+			} else {
+				must(r.t, buf.CopyToDevice(r.target, r.stream))
+			}
+			equal(r.t, "the error blames the capture", r.oom(4*mib).Capturing, true)
+			if freeInside {
+				return buf.Free()
+			}
+			return nil
+		})
+		must(r.t, err)
+		if !freeInside {
+			must(r.t, buf.Free())
+		}
+		for range 2 {
+			r.send(2*mib, 2)
+			equal(r.t, "held", r.oom(4*mib).Held, 2*mib)
+			must(r.t, r.graphs().Launch(graph, r.stream))
+		}
+		must(r.t, errors.Join(r.graphs().Destroy(graph), r.alloc(4*mib, 3).Free())) // the last launch is still queued
+		equal(r.t, "the replay arrived", r.arrived(2*mib, 1), true)
+	}
+}
+
+// outlastingCapture is open before and after a call of Capturing, whose release does not speak for it.
+func outlastingCapture(r rig) {
+	var release func() error
+	graph, err := r.graphs().Capture(r.stream, func() (err error) {
+		release, err = r.Capturing(func() error { r.send(2*mib, 1); return nil })
+		wantErr(r.t, release(), pinned.ErrCapture)
+		return err
+	})
+	must(r.t, errors.Join(err, release(), r.alloc(2*mib, 2).Free(), r.graphs().Launch(graph, r.stream)))
+	equal(r.t, "the replay arrived", r.arrived(2*mib, 1), true)
+	must(r.t, r.graphs().Destroy(graph))
+}
+
+// releasedCapture gets its buffer back while the graph still exists.
+func releasedCapture(r rig) {
+	var graph cudaext.Graph
+	release, err := r.Capturing(func() (err error) {
+		graph, err = r.graphs().Capture(r.stream, func() error { r.send(4*mib, 1); return nil })
+		return err
+	})
+	must(r.t, errors.Join(err, release(), r.alloc(4*mib, 2).Free(), r.graphs().Destroy(graph)))
+}
+
+// failedCapture leaves no graph, and so holds nothing.
+func failedCapture(r rig) {
+	_, err := r.graphs().Capture(r.stream, func() error { r.send(4*mib, 1); return errInjected })
+	wantErr(r.t, err, errInjected)
+	must(r.t, r.alloc(4*mib, 2).Free())
 }
 
 // declaredCapture replays a copy from a buffer that was freed in the capture.
@@ -146,7 +206,11 @@ func declaredCapture(r rig) {
 }
 
 // captures need pinned_limit:4MiB.
-var captures = map[string]func(rig){"undeclared": undeclaredCapture, "declared": declaredCapture}
+var captures = map[string]func(rig){
+	"undeclared": undeclaredCapture, "declared": declaredCapture, "outlasting": outlastingCapture,
+	"released": releasedCapture, "failed": failedCapture,
+	"freed inside": followedCapture(false, true), "freed later": followedCapture(false, false), "by hand": followedCapture(true, true),
+}
 
 func TestCaptures(t *testing.T) {
 	for name, run := range captures {

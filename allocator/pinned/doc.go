@@ -18,7 +18,10 @@
 // by an event, and a freed buffer stays out of the cache until all its events are complete.
 // The host is ordered with no stream, so there is one cache for all of them.
 //
-// One lock guards blocks and counters, and only event record and query run under it. A
+// A copy on a capturing stream has no event. Its buffer is held for the graph, until the driver
+// says that this is gone or the program releases it.
+//
+// One lock guards blocks and counters, and no driver call that waits runs under it. A
 // second serialises growth, waits, releases and the start of a capture.
 //
 // # Invariants

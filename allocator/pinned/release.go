@@ -18,8 +18,8 @@ func (a *Allocator) EmptyCache() error {
 
 // Close refuses further allocations and returns idle memory to the driver. If buffers are
 // still live it returns a [*LeakError]; they stay valid, and freeing the last one releases
-// the rest. The same holds for what graphs hold. Close may be called again, and never
-// closes the device.
+// the rest. What graphs hold stays too, until their release function or a later Close.
+// Close never closes the device.
 func (a *Allocator) Close() error {
 	a.growth.Lock()
 	defer a.growth.Unlock()
@@ -43,6 +43,9 @@ func (a *Allocator) empty() error {
 		return nil
 	}
 	if _, err := a.waitForCopies(a.nothingHeld); err != nil {
+		return err
+	}
+	if err := a.waitForGraphs(); err != nil {
 		return err
 	}
 	pools := []*pool{a.small, a.large}
