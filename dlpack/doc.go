@@ -17,6 +17,7 @@
 //
 //   - An export's memory is released once, by its deleter, which may run on any thread and after
 //     the allocator has closed. In the child of a fork it does nothing.
-//   - An import's deleter is called once, after the work on it has completed.
+//   - An import's deleter is called once, after the work on it has completed and the graphs that
+//     captured any are gone.
 //   - A call that fails leaves the buffer, tensor or struct with its caller.
 package dlpack

@@ -15,17 +15,18 @@ import (
 	"unsafe"
 
 	"github.com/cualloc/cualloc/allocator"
+	"github.com/cualloc/cualloc/internal/bridge"
 	"github.com/cualloc/cualloc/tensor"
 )
 
 var (
-	exports sync.Map // the address of each struct, to the func() error that releases its memory
+	exports sync.Map // the address of each struct, to its tensor.Loan
 	given   sync.Map // the set of buffers that a deleter will free
 )
 
-// Export gives away a whole buffer of a, as a row-major tensor: its deleter frees it. consumer is the
-// stream that will use it. Export records that stream, but does not order it after the buffer's own.
-// If the buffer is in a scope, Escape it first, or closing the scope frees it under the consumer.
+// Export gives away a whole buffer of a, as a row-major tensor. Its deleter frees it, and no longer its
+// scope or the collector. consumer is the stream that will use it, which Export orders after the work
+// queued so far on the buffer's own. A slice, or the view of a growable buffer, is refused.
 func Export(a *allocator.Allocator, buf allocator.Buffer, form Form, consumer allocator.Stream, t Type, shape ...int) (Managed, error) {
 	if a == nil {
 		return Managed{}, errors.New("dlpack: the allocator is nil")
@@ -34,20 +35,24 @@ func Export(a *allocator.Allocator, buf allocator.Buffer, form Form, consumer al
 	if err = errors.Join(form.check(), err); err != nil {
 		return Managed{}, err
 	}
-	if whole, err := a.Lookup(buf.Ptr()); err != nil || whole != buf {
+	whole, err := a.Lookup(buf.Ptr()) // the same for every handle of a buffer, also a Collected's
+	if err != nil || !buf.Live() || whole.Len() != buf.Len() {
 		return Managed{}, fmt.Errorf("dlpack: %w: %v is freed, a slice, or another allocator's", allocator.ErrNotLive, buf)
 	}
-	if err := buf.RecordStream(consumer); err != nil {
-		return Managed{}, err
+	if err := bridge.OrderBefore(buf, consumer); err != nil {
+		return Managed{}, fmt.Errorf("dlpack: %w", err)
 	}
-	if _, twice := given.LoadOrStore(buf, nil); twice && buf.Len() > 0 {
+	if err := bridge.Keep(buf); err != nil {
+		return Managed{}, fmt.Errorf("dlpack: %w", err)
+	}
+	if _, twice := given.LoadOrStore(whole, nil); twice && buf.Len() > 0 {
 		return Managed{}, fmt.Errorf("dlpack: %v is exported already, and the first deleter will free it", buf)
 	}
 	free := func() error {
-		defer given.Delete(buf)
-		return buf.Free()
+		defer given.Delete(whole)
+		return whole.Free()
 	}
-	return export(tensor.Loan{Device: a.Device().Info().Ordinal, Ptr: buf.Ptr(), Shape: shape, Strides: strides, Return: free}, t, form), nil
+	return export(tensor.Loan{Device: a.Device().Info().Ordinal, Ptr: buf.Ptr(), Shape: shape, Strides: strides, Buffer: whole, Return: free}, t, form), nil
 }
 
 // rowMajor returns the strides of a shape that fits in size bytes.
@@ -103,25 +108,28 @@ func export(loan tensor.Loan, t Type, form Form) Managed {
 		data: C.uint64_t(loan.Ptr), device_type: deviceCUDA, device_id: C.int32_t(loan.Device), ndim: C.int32_t(rank),
 		code: C.uint8_t(t.Code), bits: C.uint8_t(t.Bits), lanes: C.uint16_t(t.Lanes), shape: &numbers[0], strides: &numbers[rank],
 	}
+	if slices.Contains(loan.Shape, 0) {
+		described.data = 0 // as dlpack.h asks
+	}
 	if form == Versioned {
 		*(*C.dl_versioned)(block) = C.dl_versioned{major: majorVersion, deleter: C.cualloc_dlpack_deleter(), tensor: described}
 	} else {
 		*(*C.dl_unversioned)(block) = C.dl_unversioned{deleter: C.cualloc_dlpack_deleter(), tensor: described}
 	}
-	exports.Store(block, loan.Return)
+	exports.Store(block, loan)
 	return Managed{block, form}
 }
 
 //export cuallocGoDeleteExport
 func cuallocGoDeleteExport(block unsafe.Pointer) {
 	defer func() { _ = recover() }() // of a logger or a trace's writer; it must not unwind C
-	release, ok := exports.LoadAndDelete(block)
+	loan, ok := exports.LoadAndDelete(block)
 	if !ok {
 		slog.Error("cualloc: a DLPack deleter was called twice, or for another's tensor")
 		return
 	}
 	C.free(block)
-	if err := release.(func() error)(); err != nil {
+	if err := loan.(tensor.Loan).Return(); err != nil {
 		slog.Error("cualloc: freeing an exported DLPack tensor", "error", err)
 	}
 }

@@ -14,9 +14,10 @@ import (
 	"github.com/cualloc/cualloc/tensor"
 )
 
-// Import takes over m as a tensor of s. It must hold writable float32 values on s's device, and the
-// producer must have ordered its work before the root scope's stream. The deleter is called when the
-// tensor and its views have ended; see [tensor.Scope.Borrow]. After an error, m is still the caller's.
+// Import takes over m as a tensor of s. It must hold writable float32 values on s's device. Unless it
+// is an export from s's allocator, the producer must have ordered its work before the root scope's
+// stream. The deleter is called when the tensor and its views have ended; see [tensor.Scope.Borrow].
+// After an error, m is still the caller's.
 func Import(s *tensor.Scope, m Managed) (*tensor.Tensor, error) {
 	d, err := m.described()
 	if err != nil {
@@ -33,9 +34,11 @@ func Import(s *tensor.Scope, m Managed) (*tensor.Tensor, error) {
 	case d.data == 0 || start < d.data:
 		return nil, fmt.Errorf("dlpack: %w: the tensor is empty, or its byte offset %d is out of range", tensor.ErrShape, d.byte_offset)
 	}
-	x := s.Borrow(tensor.Loan{
-		Device: int(d.device_id), Ptr: cudaext.Ptr(start), Shape: ints(d.shape, d.ndim), Strides: ints(d.strides, d.ndim), Return: m.Delete,
-	})
+	stored, _ := exports.Load(m.Ptr)
+	loan, _ := stored.(tensor.Loan) // an export of ours knows its buffer and its order
+	loan.Device, loan.Ptr, loan.Indices, loan.Return = int(d.device_id), cudaext.Ptr(start), false, m.Delete
+	loan.Shape, loan.Strides = ints(d.shape, d.ndim), ints(d.strides, d.ndim)
+	x := s.Borrow(loan)
 	if err := x.Err(); err != nil {
 		return nil, err
 	}

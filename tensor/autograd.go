@@ -109,7 +109,7 @@ func (t *Tensor) RequireGrad() *Tensor {
 // Grad returns the sum of a parameter's gradients since the last ZeroGrad, or nil if
 // there is none. The parameter owns it.
 func (t *Tensor) Grad() *Tensor {
-	if t.Err() != nil || t.node == nil || t.node.grad.Err() != nil {
+	if t.checkLive() != nil || t.node == nil || t.node.grad.checkLive() != nil {
 		return nil
 	}
 	return t.node.grad
@@ -215,9 +215,9 @@ func (s *Scope) accumulate(n *node, grad *Tensor) error {
 	}
 	sum := n.grad
 	switch {
-	case sum.Err() != nil && (!n.parameter || grad.scope == s && grad.isAlone()):
+	case sum.checkLive() != nil && (!n.parameter || grad.scope == s && grad.isAlone()):
 		sum = grad
-	case sum.Err() != nil: // an optimizer needs elements in order, and we add to them in place
+	case sum.checkLive() != nil: // an optimizer needs elements in order, and we add to them in place
 		sum = s.clone("Backward", grad)
 	case sum.isAlone():
 		sum.storage.version++

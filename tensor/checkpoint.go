@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"runtime"
 	"slices"
 
 	"github.com/cualloc/cualloc/internal/format/safetensors"
@@ -125,14 +124,15 @@ func (c *Checkpoint) read(it item) error {
 	case it.rate != nil:
 		return binary.Read(data, binary.LittleEndian, it.rate)
 	}
-	t.storage.version++
-	defer runtime.KeepAlive(t)
-	return t.inChunks(func(chunk []byte, at int64) error {
+	load := func(chunk []byte, at int64) error {
 		if _, err := io.ReadFull(data, chunk); err != nil {
 			return err
 		}
-		return t.engine.device.CopyToDevice(t.ptr().Add(at), chunk, t.engine.stream.Handle())
-	})
+		return queue([]*Tensor{t}, func() error {
+			return t.engine.device.CopyToDevice(t.ptr().Add(at), chunk, t.engine.stream.Handle())
+		})
+	}
+	return t.overwrite(func() error { return t.inChunks(load) })
 }
 
 // Close closes the file. Closing again does nothing.

@@ -29,8 +29,7 @@ func (t *Tensor) CopyFrom(src *Tensor) error {
 			return src.err
 		}
 	}
-	t.storage.version++
-	return errorIn("CopyFrom", s.mapInto(t, kernels.Copy, src, nil, 0))
+	return errorIn("CopyFrom", t.overwrite(func() error { return s.mapInto(t, kernels.Copy, src, nil, 0) }))
 }
 
 // checkWritable refuses a tensor whose gradient would no longer suit its values.

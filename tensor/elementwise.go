@@ -1,7 +1,6 @@
 package tensor
 
 import (
-	"runtime"
 	"slices"
 
 	"github.com/cualloc/cualloc/internal/kernels"
@@ -22,8 +21,9 @@ func (e *engine) mapInto(out *Tensor, op kernels.MapOp, a, b *Tensor, scalar flo
 		}
 		return o
 	}
-	defer runtime.KeepAlive([]*Tensor{out, a, b})
-	return e.kernels.Map(e.stream.Handle(), op, dims, operand(out), operand(a), operand(b), scalar)
+	return queue([]*Tensor{out, a, b}, func() error {
+		return e.kernels.Map(e.stream.Handle(), op, dims, operand(out), operand(a), operand(b), scalar)
+	})
 }
 
 // apply computes op(a, b, scalar) and records nothing. b is nil for an operation on one.

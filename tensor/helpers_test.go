@@ -19,6 +19,7 @@ type rig struct {
 	*tensor.Scope
 	t      *testing.T
 	memory *allocator.Allocator
+	stream allocator.Stream
 	random *rand.Rand
 }
 
@@ -33,7 +34,7 @@ func newRigOn(t *testing.T, dev cudaext.Device, conf string) rig {
 	root, err := tensor.New(a, stream)
 	must(t, err)
 	t.Cleanup(func() { must(t, root.Close()) })
-	return rig{root, t, a, rand.New(rand.NewPCG(1, 2))}
+	return rig{root, t, a, stream, rand.New(rand.NewPCG(1, 2))}
 }
 
 func must(t *testing.T, err error) {

@@ -1,10 +1,7 @@
 package tensor
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
-	"math"
 	"runtime"
 	"slices"
 	"sync"
@@ -12,6 +9,7 @@ import (
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/bridge"
 )
 
 // Loan is a tensor's memory in the hands of a library that does not own it.
@@ -20,8 +18,12 @@ type Loan struct {
 	Ptr            cudaext.Ptr // of the first element
 	Shape, Strides []int       // strides count elements; nil means row-major
 	Indices        bool        // the elements are int32, not float32
+	// Buffer holds the memory, if that is an allocator's. Borrow then orders its work itself.
+	Buffer allocator.Buffer
 	// Return ends the loan. It may be called from any goroutine.
 	Return func() error
+
+	ordered *allocator.Stream // the stream that Lend has ordered
 }
 
 // share is memory that the tensors of a storage hold together with others. The tensors count as
@@ -37,9 +39,11 @@ func (e *engine) newShare(s *storage, free func() error) {
 	s.share = &share{engine: e, free: free}
 	s.share.holders.Store(1)
 	e.shares.Store(s.share, nil)
-	// On a goroutine of its own, since it may wait for the device. Nobody is left to tell of an error.
-	runtime.AddCleanup(s, func(sh *share) { go func() { _ = sh.leave() }() }, s.share)
+	runtime.AddCleanup(s, (*share).leaveLater, s.share)
 }
+
+// leaveLater is leave for a caller that must not wait. Nobody is left to tell of an error.
+func (sh *share) leaveLater() { go func() { _ = sh.leave() }() }
 
 func (sh *share) drop() error {
 	if sh.holders.Add(-1) > 0 {
@@ -77,10 +81,7 @@ func (t *Tensor) Lend(stream allocator.Stream) (Loan, error) {
 	if s.memory == nil {
 		return Loan{}, errorIn("Lend", errors.New("the tensor does not own its memory; lend a copy"))
 	}
-	err := s.buffer.RecordStream(stream)
-	if err == nil {
-		err = e.orderAfter(stream)
-	}
+	err := e.handOver(s.buffer, stream)
 	if err == nil && s.share == nil {
 		if err = e.memory.Escape(s.buffer); err == nil {
 			e.newShare(s, s.memory.Free)
@@ -92,14 +93,18 @@ func (t *Tensor) Lend(stream allocator.Stream) (Loan, error) {
 	s.share.holders.Add(1)
 	return Loan{
 		Device: e.device.Info().Ordinal, Ptr: t.ptr(), Shape: t.Shape(), Strides: slices.Clone(t.strides),
-		Indices: t.indices, Return: sync.OnceValue(s.share.drop),
+		Indices: t.indices, Buffer: s.buffer, Return: sync.OnceValue(s.share.drop), ordered: &stream,
 	}, nil
 }
 
-// orderAfter holds later work on stream until the engine's work so far has completed.
-func (e *engine) orderAfter(stream allocator.Stream) error {
-	if stream == e.stream {
-		return nil
+// handOver holds later work on stream until the engine's so far is done, and records the use. The
+// allocator would wait for the device if the engine's stream is adopted, but we know it to be alive.
+func (e *engine) handOver(buf allocator.Buffer, stream allocator.Stream) error {
+	if stream == e.stream || e.retired() {
+		return bridge.OrderBefore(buf, stream)
+	}
+	if err := buf.RecordStream(stream); err != nil {
+		return err
 	}
 	event, err := e.device.CreateEvent()
 	if err != nil {
@@ -109,73 +114,4 @@ func (e *engine) orderAfter(stream allocator.Stream) error {
 		err = e.device.WaitEvent(stream.Handle(), event)
 	}
 	return errors.Join(err, e.device.DestroyEvent(event))
-}
-
-// Borrow returns a tensor of floats on another library's memory, whose work must be ordered
-// before the root scope's stream. When the tensor and its views have ended, it waits for that
-// stream and returns the loan. If the result carries an error, the loan is still the caller's.
-func (s *Scope) Borrow(loan Loan) *Tensor {
-	if err := s.check(); err != nil {
-		return failed("Borrow", err)
-	}
-	l, err := borrowedLayout(loan.Shape, loan.Strides)
-	switch here := s.device.Info().Ordinal; {
-	case err != nil:
-	case loan.Device != here:
-		err = fmt.Errorf("the memory is on device %d, and the scope on device %d", loan.Device, here)
-	case loan.Indices:
-		err = fmt.Errorf("%w: indices cannot be borrowed, since their range is unknown", ErrShape)
-	case loan.Ptr == 0 || loan.Ptr%elementSize != 0:
-		err = fmt.Errorf("%w: the address %v is null, or not aligned to %d", ErrShape, loan.Ptr, elementSize)
-	}
-	if err != nil {
-		return failed("Borrow", err)
-	}
-	memory, e := &storage{borrowed: loan.Ptr, users: 1}, s.engine
-	s.newShare(memory, func() error {
-		// The lender may reuse the memory at once, on a stream that knows nothing of ours.
-		if err := e.wait(); err != nil {
-			return fmt.Errorf("the loan is not returned, since waiting for its work failed: %w", err)
-		}
-		if loan.Return == nil {
-			return nil
-		}
-		return loan.Return()
-	})
-	return s.own(&Tensor{layout: l, engine: s.engine, storage: memory})
-}
-
-// wait waits for the engine's work. Its stream may have been retired, and so destroyed.
-func (e *engine) wait() error {
-	if _, err := e.memory.Alloc(0, e.stream); err != nil {
-		return e.device.Synchronize()
-	}
-	return e.device.SynchronizeStream(e.stream.Handle())
-}
-
-// borrowedLayout accepts what transposing and slicing can give. Operations in place count on
-// each element having an address of its own.
-func borrowedLayout(shape, strides []int) (layout, error) {
-	l, err := newLayout(shape)
-	if err != nil || strides == nil {
-		return l, err
-	}
-	if len(strides) != len(shape) {
-		return layout{}, fmt.Errorf("%w: strides %v for shape %v", ErrShape, strides, shape)
-	}
-	var axes []int // the stride of any other means nothing
-	for i, size := range shape {
-		if size > 1 {
-			axes, l.strides[i] = append(axes, i), strides[i]
-		}
-	}
-	slices.SortFunc(axes, func(i, j int) int { return cmp.Compare(strides[i], strides[j]) })
-	reach := 1
-	for _, i := range axes {
-		if strides[i] < reach || strides[i] > math.MaxInt>>5/shape[i] {
-			return layout{}, fmt.Errorf("%w: strides %v for shape %v are negative, overlap or are too large; make it contiguous first", ErrShape, strides, shape)
-		}
-		reach += (shape[i] - 1) * strides[i]
-	}
-	return l, nil
 }

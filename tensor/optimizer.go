@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"runtime"
 	"slices"
 
 	"github.com/cualloc/cualloc/internal/kernels"
@@ -52,12 +51,13 @@ func (s *Scope) Adam(parameters []*Tensor, learningRate float32) (*Optimizer, er
 	const beta1, beta2, epsilon = 0.9, 0.999, 1e-8
 	return s.newOptimizer("Adam", parameters, learningRate, []string{"exp_avg", "exp_avg_sq"}, func(o *Optimizer, p *slot, grad *Tensor) error {
 		step := float64(p.steps + 1)
-		defer runtime.KeepAlive(o)
-		return s.kernels.Adam(s.stream.Handle(), p.parameter.ptr(), grad.ptr(), p.moments[0].ptr(), p.moments[1].ptr(),
-			int64(grad.count()), kernels.AdamStep{
-				Rate: o.LearningRate, Beta1: beta1, Beta2: beta2, Epsilon: epsilon,
-				Correction1: float32(1 - math.Pow(beta1, step)), Correction2: float32(1 - math.Pow(beta2, step)),
-			})
+		return queue([]*Tensor{p.parameter, grad, p.moments[0], p.moments[1]}, func() error {
+			return s.kernels.Adam(s.stream.Handle(), p.parameter.ptr(), grad.ptr(), p.moments[0].ptr(), p.moments[1].ptr(),
+				int64(grad.count()), kernels.AdamStep{
+					Rate: o.LearningRate, Beta1: beta1, Beta2: beta2, Epsilon: epsilon,
+					Correction1: float32(1 - math.Pow(beta1, step)), Correction2: float32(1 - math.Pow(beta2, step)),
+				})
+		})
 	})
 }
 
@@ -89,7 +89,11 @@ func (o *Optimizer) check() error {
 		return errors.New("the optimizer was not made by SGD or Adam")
 	}
 	for _, p := range o.slots {
-		if err := o.scope.check(p.parameter); err != nil {
+		state := append([]*Tensor{p.parameter}, p.moments...)
+		if grad := p.parameter.Grad(); grad != nil {
+			state = append(state, grad)
+		}
+		if err := o.scope.check(state...); err != nil {
 			return err
 		}
 	}
@@ -105,8 +109,7 @@ func (o *Optimizer) Step() error {
 	for i := range o.slots {
 		p := &o.slots[i]
 		if grad := p.parameter.Grad(); grad != nil {
-			p.parameter.storage.version++
-			if err := o.update(o, p, grad); err != nil {
+			if err := p.parameter.overwrite(func() error { return o.update(o, p, grad) }); err != nil {
 				return errorIn("Step", err)
 			}
 			p.steps++

@@ -25,10 +25,27 @@ type engine struct {
 	kernels *kernels.Runner
 	nodes   int64 // made so far
 	closed  bool
-	shares  sync.Map // the set of *share that the tensors have not left
+	closing chan struct{} // closed with the root, for the loans that wait in the background
+	shares  sync.Map      // the set of *share that the tensors have not left
 	// freeErr is the first failure to free since a call last reported one. Frees happen
 	// deep inside operations, whose results are sound all the same.
 	freeErr error
+}
+
+// isClosing is closed for any goroutine.
+func (e *engine) isClosing() bool {
+	select {
+	case <-e.closing:
+		return true
+	default:
+		return false
+	}
+}
+
+// retired reports whether the engine's stream may be gone.
+func (e *engine) retired() bool {
+	_, err := e.memory.Alloc(0, e.stream)
+	return err != nil
 }
 
 func (e *engine) takeFreeErr() (err error) {
@@ -60,7 +77,7 @@ func New(a *allocator.Allocator, stream allocator.Stream) (*Scope, error) {
 	if err != nil {
 		return nil, fmt.Errorf("tensor: %w", err)
 	}
-	return &Scope{engine: &engine{device: a.Device(), stream: stream, memory: a.Scope(""), kernels: runner}}, nil
+	return &Scope{engine: &engine{device: a.Device(), stream: stream, memory: a.Scope(""), kernels: runner, closing: make(chan struct{})}}, nil
 }
 
 // Scope opens a scope inside s. The allocator's reports name its tensors by the label,
@@ -141,6 +158,7 @@ func (s *Scope) Close() error {
 		return s.takeFreeErr()
 	}
 	s.closed = true
+	close(s.closing)
 	return errors.Join(s.takeFreeErr(), s.leaveShares(), s.memory.Close(), s.kernels.Close())
 }
 

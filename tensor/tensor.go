@@ -1,7 +1,6 @@
 package tensor
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -30,17 +29,21 @@ type Tensor struct {
 }
 
 type storage struct {
-	buffer allocator.Buffer
-	memory *allocator.Collected // nil if the buffer is the caller's, or the memory is borrowed
-	// borrowed is the address of another library's memory, which has no buffer.
-	borrowed cudaext.Ptr
-	share    *share // set once the memory is lent or borrowed
+	buffer   allocator.Buffer
+	memory   *allocator.Collected // nil if the buffer is the caller's, or the memory is borrowed
+	borrowed *borrowing           // another library's memory, which has no buffer
+	share    *share               // set once the memory is lent or borrowed
 	users    int
 	version  int // rises at each change in place
 }
 
+// isView reports whether the buffer is the caller's, and so may be on any stream.
+func (s *storage) isView() bool { return s.memory == nil && s.borrowed == nil }
+
 func (s *storage) free() error {
 	switch {
+	case s.borrowed != nil:
+		return s.borrowed.end(s.share)
 	case s.share != nil:
 		return s.share.leave()
 	case s.memory != nil:
@@ -67,8 +70,20 @@ func errorIn(op string, err error) error {
 
 func failed(op string, err error) *Tensor { return &Tensor{err: errorIn(op, err)} }
 
-// Err returns why the tensor cannot be used, or nil.
+// Err returns why the tensor cannot be used, or nil. While its memory is in a pool that
+// sleeps, that is [allocator.ErrAsleep].
 func (t *Tensor) Err() error {
+	if err := t.checkLive(); err != nil {
+		return err
+	}
+	if t.storage.buffer.Asleep() {
+		return fmt.Errorf("%w: tensor %v has no memory until its pool wakes", allocator.ErrAsleep, t.shape)
+	}
+	return nil
+}
+
+// checkLive is Err for a call that does not touch the memory.
+func (t *Tensor) checkLive() error {
 	switch {
 	case t != nil && t.err != nil:
 		return t.err
@@ -78,7 +93,7 @@ func (t *Tensor) Err() error {
 		return fmt.Errorf("%w: tensor %v: %s", ErrFreed, t.shape, t.ended)
 	case t.engine.closed:
 		return fmt.Errorf("%w: tensor %v: the root scope was closed", ErrFreed, t.shape)
-	case t.storage.memory == nil && !t.storage.buffer.Live():
+	case t.storage.isView() && !t.storage.buffer.Live():
 		return fmt.Errorf("%w: tensor %v: the buffer that it views was freed or cut short", ErrFreed, t.shape)
 	}
 	return nil
@@ -111,7 +126,7 @@ func (t *Tensor) Buffer() (allocator.Buffer, error) {
 	if err := t.Err(); err != nil {
 		return allocator.Buffer{}, errorIn("Buffer", err)
 	}
-	if t.storage.borrowed != 0 {
+	if t.storage.borrowed != nil {
 		return allocator.Buffer{}, errorIn("Buffer", errors.New("the tensor's memory is borrowed, and is no allocator's buffer"))
 	}
 	if !t.contiguous() {
@@ -126,7 +141,7 @@ func (t *Tensor) Free() error {
 	if t != nil && t.err != nil {
 		return nil //nolint:nilerr // it holds no memory, and its error is reported where it is used
 	}
-	if err := t.Err(); err != nil {
+	if err := t.checkLive(); err != nil {
 		return errorIn("Free", err)
 	}
 	t.release("it was freed")
@@ -158,7 +173,11 @@ func (t *Tensor) viewAs(l layout) *Tensor {
 }
 
 func (t *Tensor) ptr() cudaext.Ptr {
-	return cmp.Or(t.storage.borrowed, t.storage.buffer.Ptr()).Add(int64(t.offset) * elementSize)
+	start := t.storage.buffer.Ptr()
+	if b := t.storage.borrowed; b != nil {
+		start = b.ptr
+	}
+	return start.Add(int64(t.offset) * elementSize)
 }
 
 // empty allocates a tensor.
@@ -184,7 +203,7 @@ func (s *Scope) empty(shape []int) (*Tensor, error) {
 // compute allocates a result and has launch fill it. launch gets the inputs with their
 // elements in order, as copies where need be.
 func (s *Scope) compute(op string, shape []int, inputs []*Tensor, launch func(out cudaext.Ptr, in []cudaext.Ptr) error) *Tensor {
-	in := make([]cudaext.Ptr, len(inputs))
+	in, operands := make([]cudaext.Ptr, len(inputs)), make([]*Tensor, len(inputs))
 	for i, t := range inputs {
 		if !t.contiguous() {
 			if t = s.clone(op, t); t.err != nil {
@@ -192,9 +211,11 @@ func (s *Scope) compute(op string, shape []int, inputs []*Tensor, launch func(ou
 			}
 			defer t.release("")
 		}
-		in[i] = t.ptr()
+		in[i], operands[i] = t.ptr(), t
 	}
-	return s.fill(op, shape, inputs, func(out *Tensor) error { return launch(out.ptr(), in) })
+	return s.fill(op, shape, inputs, func(out *Tensor) error {
+		return queue(operands, func() error { return launch(out.ptr(), in) })
+	})
 }
 
 // fill allocates a result and has launch fill it from inputs.

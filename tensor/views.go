@@ -6,25 +6,26 @@ import (
 	"slices"
 
 	"github.com/cualloc/cualloc/allocator"
+	"github.com/cualloc/cualloc/internal/bridge"
 	"github.com/cualloc/cualloc/internal/kernels"
 )
 
 // View returns a tensor of floats on the start of buf, which stays the caller's to free.
-// Once that is done, using the tensor is an [ErrFreed]. The buffer must come from the root
-// scope's allocator. View records the root's stream on it, but does not order that stream
-// after work on others.
+// Once that is done, using the tensor is an [ErrFreed], and while its pool sleeps an
+// [allocator.ErrAsleep]. The buffer must come from the root scope's allocator.
+//
+// The view sees the work queued so far on the buffer's own stream, and that stream sees what
+// is later written through the view. After further work of your own there, take a new view.
 func (s *Scope) View(buf allocator.Buffer, shape ...int) *Tensor {
 	l, err := newLayout(shape)
 	switch err = cmp.Or(s.check(), err); {
 	case err != nil:
 	case !buf.Live():
 		err = fmt.Errorf("%w: the buffer was freed or cut short", ErrFreed)
-	case buf.Asleep():
-		err = fmt.Errorf("%w: %v have no memory", allocator.ErrAsleep, buf)
 	case buf.Len() < int64(l.count())*elementSize || buf.Ptr()%elementSize != 0:
 		err = fmt.Errorf("%w: %v are too few for %v, or not aligned to %d", ErrShape, buf, shape, elementSize)
 	default:
-		err = buf.RecordStream(s.stream)
+		err = bridge.OrderBefore(buf, s.stream)
 	}
 	if err != nil {
 		return failed("View", err)

@@ -37,10 +37,7 @@ func (m *model) load(a *allocator.Allocator, path string, w worker) (err error) 
 		return err
 	}
 	s := w.root.Scope("loading")
-	if err := errors.Join(transformer.View(s, m.weights, len(m.alphabet)).Load(file, nil), s.Close()); err != nil {
-		return err
-	}
-	return a.Device().SynchronizeStream(w.stream.Handle()) // the other workers' streams will read them
+	return errors.Join(transformer.View(s, m.weights, len(m.alphabet)).Load(file, nil), s.Close())
 }
 
 func (m *model) close() error {
