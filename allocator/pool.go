@@ -84,7 +84,8 @@ func (p *Pool) Stats() stats.Pool { return p.scope.PoolStats() }
 func (p *Pool) Close() error { return p.scope.ClosePool() }
 
 // Capturing runs f, in which the program captures work on these streams into a CUDA
-// graph. Name every stream that joins the capture.
+// graph. A capture or a stream that is not declared is noticed at its first free, and gets
+// a pool of its own that lasts as long as the graph.
 //
 // Meanwhile every allocation on those streams comes from the pool, whoever makes it, and
 // the allocator makes no call that would break a capture: it releases nothing, and

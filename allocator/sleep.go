@@ -12,7 +12,8 @@ import (
 type Contents uint8
 
 const (
-	// KeepContents copies the live buffers to host memory, and back at Wake.
+	// KeepContents copies the live buffers, and all that the pool's graphs may read, to host
+	// memory, and back at Wake.
 	KeepContents Contents = iota
 	// DiscardContents leaves the buffers with arbitrary bytes after Wake.
 	DiscardContents
@@ -20,12 +21,11 @@ const (
 
 // Sleep gives all the pool's memory back to the driver and keeps its addresses, so that its
 // buffers and graphs can be used again after [Pool.Wake]. It takes a pool of [Pages], waits
-// for the whole device, and fails with [ErrCapture] while any capture is open. A pressure
+// for the whole device and its peers, and fails with [ErrCapture] while any capture is open. A pressure
 // callback may call it. Sleeping again does nothing.
 //
 // From the call until Wake returns, no work may be queued on the pool's memory. Meanwhile
-// allocating from it fails with [ErrAsleep], and freeing works. A freed
-// buffer's bytes are not kept, so keep live whatever a graph reads and does not write.
+// allocating from it fails with [ErrAsleep], and freeing works.
 //
 // An error loses no byte that was to be kept. The pool then stays awake, unless
 // [Pool.Asleep] says otherwise.
