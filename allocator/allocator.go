@@ -11,8 +11,10 @@ import (
 	"github.com/cualloc/cualloc/internal/core/debug"
 	"github.com/cualloc/cualloc/internal/core/heap"
 	"github.com/cualloc/cualloc/internal/core/idle"
+	"github.com/cualloc/cualloc/internal/core/pages"
 	"github.com/cualloc/cualloc/internal/core/pressure"
 	"github.com/cualloc/cualloc/internal/core/record"
+	"github.com/cualloc/cualloc/internal/core/segments"
 	"github.com/cualloc/cualloc/internal/core/waitq"
 	"github.com/cualloc/cualloc/internal/fault"
 	"github.com/cualloc/cualloc/internal/settings"
@@ -80,7 +82,7 @@ func (a *Allocator) connect(config *settings.Config) {
 		a.logger.Error("cualloc: releasing idle memory", "key", "release_after_idle", "error", err)
 	}}
 	h.Init(a.device, watched, config, heap.Owner{
-		Observer: recorder, Overflow: &a.overflow, Guards: a.guards, Fail: a.outOfMemory, Refuse: a.overQuota,
+		Observer: recorder, Overflow: &a.overflow, Guards: a.guards, Fail: a.outOfMemory, Refuse: a.overQuota, FellBack: a.logFallback,
 		// Handlers are the user's code, and this may be the goroutine of the runtime's cleanups.
 		Log: func(err error) { go a.logger.Error("cualloc: freeing a dropped buffer", "error", err) },
 	})
@@ -93,14 +95,17 @@ func isNil(dev cudaext.Device) bool {
 
 // start chooses the policy of the allocator's own memory.
 func (a *Allocator) start(config *settings.Config) error {
-	if !config.ExpandableSegments {
-		return a.heap.Start(Segments.factory(config))
+	switch {
+	case config.AutoPages && !config.NoCaching:
+		return a.heap.Start(segments.Cached, pages.Factory)
+	case !config.ExpandableSegments:
+		return a.heap.Start(Segments.factory(config), nil)
 	}
-	noPages := a.heap.Start(Pages.factory(config))
+	noPages := a.heap.Start(Pages.factory(config), nil)
 	if noPages == nil || fault.IsSticky(noPages) {
 		return noPages
 	}
-	err := a.heap.Start(Segments.factory(config))
+	err := a.heap.Start(Segments.factory(config), nil)
 	if err == nil && config.Get(settings.KeySegmentSlack).Source == settings.SourceDefault {
 		_, err = a.heap.Configure(settings.UsualSegmentSlack) // the nearest thing to pages
 	}
@@ -108,6 +113,15 @@ func (a *Allocator) start(config *settings.Config) error {
 		"key", "expandable_segments", "source", config.Get("expandable_segments").Source, "reason", noPages,
 		settings.KeySegmentSlack, a.heap.Settings().Get(settings.KeySegmentSlack).Value)
 	return err
+}
+
+func (a *Allocator) logFallback(noPages error) {
+	if noPages == nil {
+		a.logger.Info("cualloc: the device is full, so new memory now comes in pages that can move; this is logged once", "key", "expandable_segments")
+		return
+	}
+	a.logger.Warn("cualloc: the device is full and its virtual memory calls do not work, so idle segments are trimmed instead; this is logged once",
+		"key", "expandable_segments", "reason", noPages, settings.KeySegmentSlack, a.heap.Settings().Get(settings.KeySegmentSlack).Value)
 }
 
 // Device returns the device that the allocator was made for.

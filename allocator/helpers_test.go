@@ -126,12 +126,13 @@ func (r rig) closeClean() {
 }
 
 const (
+	pytorch = "expandable_segments:False"
 	paged   = "expandable_segments:True"
-	thrifty = "segment_slack:0.03"
+	thrifty = pytorch + ",segment_slack:0.03"
 )
 
 // policies are the settings under which every behaviour must hold.
-var policies = []struct{ name, conf string }{{"segments", ""}, {"pages", paged}, {"slack", thrifty}}
+var policies = []struct{ name, conf string }{{"auto", ""}, {"segments", pytorch}, {"pages", paged}, {"slack", thrifty}}
 
 func eachPolicy(t *testing.T, test func(t *testing.T, conf string)) {
 	for _, p := range policies {

@@ -57,10 +57,10 @@ var keys = table{
 	},
 	{
 		name:    "expandable_segments",
-		kind:    boolean(func(v *Values) *bool { return &v.ExpandableSegments }),
-		initial: "False",
+		kind:    policyKind{boolean(func(v *Values) *bool { return &v.ExpandableSegments })},
+		initial: auto,
 		fixed:   true,
-		doc:     "Grows by mapping pages of virtual memory instead of allocating whole segments.",
+		doc:     "`auto` allocates whole segments, and changes to [pages](pages.md) once the device has refused. `True` uses pages from the start. `False` makes PyTorch's decisions exactly.",
 	},
 	{
 		name:    "page_slack",
@@ -321,7 +321,7 @@ func onlyForSegments(v *Values) string {
 }
 
 func onlyForPages(v *Values) string {
-	return when(!v.ExpandableSegments, "has no effect without expandable_segments:True, except in pools of Pages")
+	return when(!v.ExpandableSegments && !v.AutoPages, "has no effect with expandable_segments:False, except in pools of Pages")
 }
 
 func when(condition bool, message string) string {

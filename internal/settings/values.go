@@ -9,7 +9,8 @@ type Values struct {
 	MaxNonSplitRounding int64   // bytes; at most 1<<60, so it can be added to a size
 	GCThreshold         float64 // 0 when off
 	Divisions           [16]int // entry i covers 2^i to 2^(i+1) MiB, the ends also all beyond; 0 and 1 are off
-	ExpandableSegments  bool
+	ExpandableSegments  bool    // pages from the start
+	AutoPages           bool    // pages once the device has refused
 	Fraction            float64 // of the device's memory; 1 when off
 	Limit               int64   // bytes; math.MaxInt64 when off, or a share until Config.OnDevice
 

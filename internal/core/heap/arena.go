@@ -17,7 +17,8 @@ type Arena struct {
 
 	ID      int64 // 0 is the allocator's own
 	Name    string
-	Policy  Policy
+	Policy  Policy // that gives it new memory
+	first   Policy // that it began with
 	Traits  Traits
 	Closed  bool
 	unowned [2]*Cache
@@ -37,10 +38,11 @@ type Arena struct {
 // Cache is the memory of one kind that one stream reuses in one arena.
 type Cache struct {
 	ledger.Cache
-	Arena    *Arena
-	Stream   *Stream
-	Policy   Policy    // the arena's, but for a growable buffer
-	Growable *Growable // whose own cache this is, or nil
+	Arena        *Arena
+	Stream       *Stream
+	Policy       Policy    // the arena's, but for a growable buffer
+	Growable     *Growable // whose own cache this is, or nil
+	older, newer *Cache    // of segments and of pages, after the change from one to the other
 
 	// PolicyData is for the policy's own record of the cache.
 	PolicyData any
@@ -55,11 +57,11 @@ func CacheOf(b *Block) *Cache {
 }
 
 // Unowned returns the cache of the same arena and kind in which retired streams have left their memory.
-func (c *Cache) Unowned() *Cache { return c.Arena.unowned[c.Kind] }
+func (c *Cache) Unowned() *Cache { return c.Arena.unowned[c.Kind].like(c) }
 
 // newArena needs mu.
 func (h *Heap) newArena(p Policy) *Arena {
-	a := &Arena{ID: h.lastArena, Policy: p, Traits: p.Traits(), streams: map[*Stream]struct{}{}}
+	a := &Arena{ID: h.lastArena, Policy: p, first: p, Traits: p.Traits(), streams: map[*Stream]struct{}{}}
 	a.Account = h.ledger.NewAccount(a.ID != 0, a.Traits.OnHost)
 	a.unowned = h.newCaches(a, h.unowned)
 	h.arenas[a] = struct{}{}
@@ -68,7 +70,7 @@ func (h *Heap) newArena(p Policy) *Arena {
 }
 
 func (h *Heap) newCaches(a *Arena, s *Stream) [2]*Cache {
-	return [2]*Cache{h.newCache(a, s, ledger.Small, a.Policy), h.newCache(a, s, ledger.Large, a.Policy)}
+	return [2]*Cache{h.newCache(a, s, ledger.Small, a.first), h.newCache(a, s, ledger.Large, a.first)}
 }
 
 func (h *Heap) newCache(a *Arena, s *Stream, kind ledger.Kind, p Policy) *Cache {

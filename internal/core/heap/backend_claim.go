@@ -24,15 +24,15 @@ func (v Claim) Search(r *Request) bool {
 func (v Claim) SearchAll(r *Request) bool { return v.h.searchAll(r) }
 
 // OnlyWasteful reports whether r would be served from an idle segment but for that threshold.
-func (v Claim) OnlyWasteful(r *Request) bool { return v.h.wasteful(r) != nil }
+func (v Claim) OnlyWasteful(r *Request) bool { return v.h.wasteful(r.Cache, r.Size) != nil }
 
 // wasteful returns that segment, or nil. It needs mu.
-func (h *Heap) wasteful(r *Request) *Block {
-	if !r.Cache.Segmented || h.refusesCache(r.Size) {
+func (h *Heap) wasteful(c *Cache, size int64) *Block {
+	if h.refusesCache(size) {
 		return nil
 	}
-	for _, from := range [2]*Cache{r.Cache, r.Cache.Unowned()} {
-		if b := from.BestFit(r.Size); b != nil && h.ledger.Rules.Allows(b.Size(), r.Size) && !h.fits(r.Cache, b, r.Size) {
+	for _, from := range c.reach(new([4]*Cache)) {
+		if b := from.BestFit(size); b != nil && h.ledger.Rules.Allows(b.Size(), size) && !h.fits(from, b, size) {
 			return b
 		}
 	}
@@ -45,7 +45,7 @@ func (h *Heap) searchAll(r *Request) bool {
 	if v.Search(r) {
 		return true
 	}
-	if b := h.wasteful(r); b != nil {
+	if b := h.wasteful(r.Cache, r.Size); b != nil && r.Spec.IsBuffer() {
 		v.Serve(r, b)
 	}
 	return r.Done()
@@ -72,10 +72,12 @@ func (v Claim) Narrow(hole *Block, addr blocks.Addr, size int64) *Block {
 }
 
 // TakeOver moves the segment of an unowned block to c.
-func (v Claim) TakeOver(c *Cache, b *Block) { v.h.transfer(b.Segment(), c) }
+func (v Claim) TakeOver(c *Cache, b *Block) { v.h.takeOver(c, b) }
 
 // CacheIn returns the cache of an arena, a stream and a kind.
-func (v Claim) CacheIn(a *Arena, s *Stream, kind ledger.Kind) *Cache { return v.h.cachesOf(a, s)[kind] }
+func (v Claim) CacheIn(a *Arena, s *Stream, kind ledger.Kind) *Cache {
+	return v.h.cachesOf(a, s)[kind].paged()
+}
 
 // Created returns the open streams that are not adopted.
 func (v Claim) Created() []*Stream { return v.h.open }

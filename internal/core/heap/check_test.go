@@ -28,7 +28,7 @@ func TestCheckNoticesEachWrongCounter(t *testing.T) {
 				h, dev := new(heap.Heap), sim.New(1<<30)
 				recorder, watched := record.New(h, dev)
 				h.Init(dev, watched, config, heap.Owner{Observer: recorder, Overflow: &overflow.Router{Heap: h}})
-				must(h.Start(policy))
+				must(h.Start(policy, nil))
 				pool, err := h.NewPool("pool", policy)
 				must(err)
 				x, err := h.Alloc(4<<20, nil, pool)

@@ -46,6 +46,7 @@ const (
 	ScopeClosed           // Scope
 
 	Configured
+	ChangedToPages
 	Emptying      // the cache
 	Trimming      // to Bytes
 	StepEnded     //

@@ -57,6 +57,8 @@ type Owner struct {
 	// Both may run the user's code.
 	Fail   func(*Request) error
 	Refuse func(*QuotaError) error
+	// FellBack hears of the change to pages, or why there are none. It may run the user's code.
+	FellBack func(noPages error)
 	// Log takes the error of a free that has no caller to return it to.
 	Log func(error)
 }
@@ -96,6 +98,7 @@ type Heap struct {
 	savedBytes    int64                  // their copies on the host
 	cleanUps      []func() error         // that have failed so far
 	putOff        int64                  // what a release that a capture put off would keep, or Unset
+	releasedAt    uint64                 // the serial at the last release
 	unreleasable  int64                  // what seemed releasable right after the last release
 
 	captures     map[*queue]*Arena
@@ -107,6 +110,7 @@ type Heap struct {
 	// These change under both growth and mu, so either is enough to read them.
 	closed   bool
 	policies []namedPolicy
+	fallback fallback
 	peers    []cudaext.Device
 
 	growth   sync.Mutex
@@ -145,9 +149,9 @@ func (h *Heap) Init(dev, watched cudaext.Device, config *settings.Config, owner 
 	h.config.Store(config)
 }
 
-// Start gives the allocator's own arena its policy. After an error it may be called
-// with another.
-func (h *Heap) Start(f *Factory) error {
+// Start gives the allocator's own arena its policy, and perhaps one to change to when the device
+// refuses. After an error it may be called with others.
+func (h *Heap) Start(f, fallback *Factory) error {
 	h.growth.Lock()
 	defer h.growth.Unlock()
 	policy, err := h.policyFrom(f)
@@ -156,9 +160,10 @@ func (h *Heap) Start(f *Factory) error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.main = h.newArena(policy)
+	h.main, h.fallback.to = h.newArena(policy), fallback
 	h.legacy = h.addStream(0)
 	h.apply(h.Settings())
+	h.register()
 	return nil
 }
 
@@ -192,7 +197,8 @@ func (h *Heap) Configure(conf string) ([]settings.Warning, error) {
 func (h *Heap) apply(config *settings.Config) {
 	h.assertBothHeld()
 	h.config.Store(config)
-	h.ledger.Rules, h.unreleasable, h.stackInterval = ledger.NewRules(config, h.info.TotalBytes), 0, 0
+	h.ledger.SetRules(config, h.info.TotalBytes)
+	h.unreleasable, h.stackInterval = 0, 0
 	if config.Stacks == settings.StacksAll || config.Debug {
 		h.stackInterval = 1
 	} else if config.Stacks == settings.StacksSampled {

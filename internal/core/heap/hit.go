@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"math"
+	"slices"
 
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/ledger"
@@ -45,7 +46,7 @@ func (h *Heap) Alloc(size int64, s *Stream, scope *Scope) (Handle, error) {
 	h.ledger.Searching(kind)
 	c := caches[kind]
 	b := c.BestFit(rounded)
-	if b == nil || b.Size() >= h.ledger.Rules.PlainBelow && !h.fits(c, b, rounded) {
+	if b == nil || b.Size() >= h.ledger.Rules.PlainBelow && !h.prefers(c, b, rounded) {
 		var err error
 		b, err = h.searchFurther(c, rounded)
 		if b == nil {
@@ -55,6 +56,7 @@ func (h *Heap) Alloc(size int64, s *Stream, scope *Scope) (Handle, error) {
 			}
 			return h.allocByMiss(plainSpec(size, s, scope))
 		}
+		c = CacheOf(b)
 	}
 	b = h.ledger.Place(&c.Cache, b, rounded, size, scope.underQuota())
 	if scope != nil {
@@ -122,7 +124,7 @@ func (h *Heap) FromCache(spec Spec) (Handle, error) {
 	if b == nil {
 		return Handle{}, cmp.Or(err, ErrNoRoom)
 	}
-	return h.grant(&spec, c, b, size), nil
+	return h.grant(&spec, b, size), nil
 }
 
 // Try is FromCache that also asks the driver, but releases nothing and never waits.
@@ -132,6 +134,13 @@ func (h *Heap) Try(spec Spec) (Handle, error) {
 	if errors.Is(err, ErrNoRoom) {
 		r := &Request{Spec: spec}
 		err = h.RunSteps(r, Plan{FirstStep: true})
+		if noRoom(err) && spec.Call == TryCall { // an idle segment that no release can follow is better split
+			h.Read(func(View) {
+				if !h.locate(r) || h.searchAll(r) {
+					err = r.invalid
+				}
+			})
+		}
 		x = r.buffer
 	}
 	if err != nil && spec.Call == TryCall {
@@ -159,11 +168,16 @@ func pollError(err error) error { return Failed("cualloc: polling pending frees"
 // searchFurther follows a search of c that failed. A miss is never for want of a poll, so it
 // polls and looks again, and then among what retired streams have left. It needs mu.
 func (h *Heap) searchFurther(c *Cache, size int64) (*Block, error) {
+	if c.newer != nil { // which has not been searched yet
+		if b := h.find(c, size); b != nil {
+			return b, nil
+		}
+	}
 	if h.fences.Busy() {
 		// If no event can add to this cache, the others only give a policy more to work with.
 		const othersAsked = 64
 		idle := othersAsked
-		if c.HasPending() || len(h.retiring) > 0 || c.Unowned().HasPending() {
+		if len(h.retiring) > 0 || slices.ContainsFunc(c.reach(new([4]*Cache)), (*Cache).HasPending) {
 			idle = math.MaxInt
 		}
 		if err := pollError(h.fences.PollSome(idle)); err != nil {
@@ -176,19 +190,50 @@ func (h *Heap) searchFurther(c *Cache, size int64) (*Block, error) {
 	return h.find(c, size), nil
 }
 
-// find returns the free block that may serve size, or nil. It looks in c, and then takes over
-// the unowned segment that fits best. It needs mu.
+// reach returns the caches whose free blocks a request for c may take, the stream's own first.
+func (c *Cache) reach(room *[4]*Cache) []*Cache {
+	c = cmp.Or(c.older, c)
+	all := append(room[:0], c, c.Unowned())
+	if pages := c.paged(); pages != c {
+		all = append(all, pages, pages.Unowned())
+	}
+	return all
+}
+
+// peek returns the free block that may serve size, or nil. It needs mu.
+func (h *Heap) peek(c *Cache, size int64) (idle *Block) {
+	for _, from := range c.reach(new([4]*Cache)) {
+		b := from.BestFit(size)
+		if h.prefers(from, b, size) {
+			return b
+		}
+		if idle == nil && h.fits(from, b, size) {
+			idle = b
+		}
+	}
+	return idle
+}
+
+// find is peek that also takes over the block's segment, if that is unowned. It needs mu.
 func (h *Heap) find(c *Cache, size int64) *Block {
 	if h.refusesCache(size) {
 		return nil
 	}
-	for _, from := range [2]*Cache{c, c.Unowned()} {
-		if b := from.BestFit(size); h.fits(c, b, size) {
-			h.transfer(b.Segment(), c)
-			return b
-		}
+	b := h.peek(c, size)
+	if b != nil {
+		h.takeOver(c, b)
 	}
-	return nil
+	return b
+}
+
+// takeOver gives c's stream the segment of b, which is within its reach. It needs mu.
+func (h *Heap) takeOver(c *Cache, b *Block) {
+	h.transfer(b.Segment(), cmp.Or(c.older, c).like(CacheOf(b)))
+}
+
+// prefers is fits, but after the change to pages an idle segment comes last, so that it can be released.
+func (h *Heap) prefers(c *Cache, b *Block, size int64) bool {
+	return h.fits(c, b, size) && (c.newer == nil || !b.Whole())
 }
 
 // refusesCache reports whether no free block may serve size. It needs mu.
@@ -203,8 +248,9 @@ func (h *Heap) fits(c *Cache, b *Block, size int64) bool {
 }
 
 // grant makes a buffer of the start of a free block. It needs mu.
-func (h *Heap) grant(spec *Spec, c *Cache, free *Block, size int64) Handle {
-	b := h.ledger.Place(&c.Cache, free, size, spec.Size, spec.Scope.underQuota())
+func (h *Heap) grant(spec *Spec, free *Block, size int64) Handle {
+	c := ledger.CacheOf(free)
+	b := h.ledger.Place(c, free, size, spec.Size, spec.Scope.underQuota() || c.Kind != ledger.KindOf(size))
 	if holder := spec.Holder(); holder != nil {
 		h.addNote(b, holder, spec.unsampled, spec.Scope)
 	}

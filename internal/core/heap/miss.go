@@ -27,6 +27,10 @@ func (h *Heap) Miss(r *Request) error {
 // findRoom runs the policy's steps, then has live buffers freed, and then turns to the host.
 func (h *Heap) findRoom(r *Request) error {
 	err := h.tryAllSteps(r)
+	if noRoom(err) && h.couldFit(r) && h.releaseNeighbours() {
+		r.AddTried("release the caches of other allocators")
+		err = h.tryAllSteps(r)
+	}
 	// If the device is too small, the program need not give up its caches.
 	couldFit := noRoom(err) && h.couldFit(r)
 	if couldFit {
@@ -82,13 +86,14 @@ func (h *Heap) upkeepSteps() []Step {
 	}
 }
 
-// errPolicyChanged starts the steps again, when a capture of the request's stream began or
-// ended between two of them.
+// errPolicyChanged starts the steps again, after the change to pages, or when a capture of the
+// request's stream began or ended between two of them.
 var errPolicyChanged = errors.New("the request belongs to another policy now")
 
 // RunSteps runs the steps of a miss until one serves the request, or returns [ErrNoRoom]. It is
 // the only runner: Alloc, TryAlloc, AllocWait, Resize and Wake differ in their plan.
 func (h *Heap) RunSteps(r *Request, plan Plan) error {
+	defer h.announce(r)
 	t := h.newTurn(plan.Wait)
 	defer t.end()
 	err := errPolicyChanged
@@ -120,7 +125,7 @@ func (h *Heap) runSteps(r *Request, plan Plan, t *turn) error {
 		return err
 	}
 	policy := r.Cache.Policy
-	steps, first := slices.Concat(h.upkeep, policy.Steps()), len(h.upkeep)
+	steps, first := slices.Concat(h.upkeep, policy.Steps(), []Step{{Grow: h.lastResort}}), len(h.upkeep)
 	if plan.FirstStep {
 		steps = steps[:first+1]
 	}
@@ -178,5 +183,6 @@ func (h *Heap) grow(r *Request, policy Policy, step Step, searchFirst bool) erro
 	}
 	r.AddTried(step.Name)
 	h.owner.Observer.BeforeGrowth()
+	h.measureCard()
 	return wrap(step.Grow(r))
 }

@@ -71,7 +71,7 @@ func (newBuffer) validate(h *Heap, spec Spec) (*Arena, error) {
 func (newBuffer) size(h *Heap, spec Spec) int64 { return h.ledger.Rules.BlockSize(spec.Size) }
 
 func (newBuffer) admit(h *Heap, r *Request, a *Arena) error {
-	r.Cache = h.cachesOf(a, r.Spec.Stream)[ledger.KindOf(r.Size)]
+	r.Cache = h.cachesOf(a, r.Spec.Stream)[ledger.KindOf(r.Size)].paged()
 	return h.checkQuota(r.Spec.Scope, r.Spec.Size, r.Size)
 }
 
@@ -94,7 +94,7 @@ func (newBuffer) serve(h *Heap, r *Request, b *Block) {
 	if r.invalid != nil {
 		return
 	}
-	r.buffer = h.grant(&r.Spec, r.Cache, b, r.Size)
+	r.buffer = h.grant(&r.Spec, b, r.Size)
 	if !r.Cache.Arena.Traits.OnHost {
 		h.ledger.Count(ledger.ServedMisses, 1)
 	}

@@ -129,8 +129,12 @@ func (h *Heap) collect(r *Request) error {
 	return err
 }
 
-// FreeLive calls the callbacks and the collector once, and reports whether either ran.
+// FreeLive has other allocators release their caches, or else calls the callbacks and the collector
+// once. It reports whether any of them ran.
 func (h *Heap) FreeLive(size int64) bool {
+	if h.releaseNeighbours() {
+		return true
+	}
 	called := h.Pressure.Callbacks.Call(&h.Pressure.Runs, size)
 	return h.Collect(pressure.Rationed) || called
 }

@@ -115,7 +115,7 @@ func (h *Heap) release(keep int64, hostToo bool) error {
 		}
 	}
 	if keep == nothing {
-		h.Read(func(View) { h.unreleasable = h.releasable() })
+		h.Read(func(View) { h.unreleasable, h.releasedAt = h.releasable(), h.ledger.Serial() })
 	}
 	return nil
 }
@@ -132,6 +132,9 @@ func (h *Heap) releasePutOff(*Request) (bool, error) {
 // memory, which r may be about to need.
 func (h *Heap) releaseFor(r *Request) error {
 	err := h.release(nothing, false)
+	if err == nil {
+		err = h.fallBack(r)
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if err == nil && !r.retried {

@@ -208,9 +208,11 @@ func (h *Heap) fenceCompleted(q *queue, b *Block) {
 	h.emit(Event{Op: CachePassedOn, Stream: s})
 	passOn := func(caches [2]*Cache) {
 		for _, c := range caches {
-			for segment := range c.Segments() {
-				h.waiter.freed(0)
-				h.transfer(segment, c.Unowned())
+			for ; c != nil; c = c.newer {
+				for segment := range c.Segments() {
+					h.waiter.freed(0)
+					h.transfer(segment, c.Unowned())
+				}
 			}
 		}
 	}

@@ -222,7 +222,7 @@ func (h *Heap) orphan(c *Cache, orphans *Stream) bool {
 	}
 	for s := range c.Segments() {
 		if isUnused(s) {
-			h.transfer(s, h.cachesOf(c.Arena, orphans)[c.Kind])
+			h.transfer(s, h.cachesOf(c.Arena, orphans)[c.Kind].like(c))
 		}
 	}
 	return c.NumSegments() == 0

@@ -134,7 +134,8 @@ func (v View) CachesFor(s *Stream) *[2]*Cache {
 	if err != nil {
 		return nil
 	}
-	return v.h.cachesOf(arena, s)
+	caches := v.h.cachesOf(arena, s)
+	return &[2]*Cache{caches[ledger.Small].paged(), caches[ledger.Large].paged()}
 }
 
 // Holdings returns the live buffers of each holder.
@@ -172,7 +173,7 @@ func (h *Heap) Examine(r *Request, f func(v View, free int64, noFree error)) err
 		if err != nil {
 			return err
 		}
-		r.Cache = h.cachesOf(arena, spec.Stream)[ledger.KindOf(r.Size)]
+		r.Cache = h.cachesOf(arena, spec.Stream)[ledger.KindOf(r.Size)].paged()
 	} else if !h.locate(r) || h.searchAll(r) {
 		return r.invalid
 	}

@@ -112,11 +112,8 @@ func (w *Waiter) Need() (d Need, err error) {
 		}
 		size := spec.goal.size(h, spec)
 		d.Bytes = min(d.Bytes+size, 2*ledger.MaxRequest)
-		for _, c := range []*Cache{h.cachesOf(arena, spec.Stream)[ledger.KindOf(size)], arena.unowned[ledger.KindOf(size)]} {
-			if spec.IsBuffer() && h.fits(c, c.BestFit(size), size) {
-				d.Cached += size
-				break
-			}
+		if spec.IsBuffer() && h.peek(h.cachesOf(arena, spec.Stream)[ledger.KindOf(size)], size) != nil {
+			d.Cached += size
 		}
 	}
 	d.Capacity = h.ledger.Rules.Ceiling

@@ -66,6 +66,7 @@ const (
 	ServedMisses       // those that ended in a buffer on the device
 	Retries
 	SyncAllStreams
+	ChangesToPages // at most one
 	Sleeps
 	Wakes
 	CollectedFrees // of buffers that were handed to the Go collector
@@ -206,7 +207,7 @@ func (l *Ledger) Stats() stats.Stats {
 		OversizeAllocations: n.oversizeAllocations.Stat(), OversizeSegments: n.oversizeSegments.Stat(), MaxSplitSize: l.Rules.MaxSplit,
 		Hits: int64(l.serial) - l.host.allocations.everAdded() - count[ServedMisses], Misses: count[Misses], Retries: count[Retries],
 		SyncAllStreams: count[SyncAllStreams], DeviceAllocs: count[deviceAllocs], DeviceFrees: count[deviceFrees],
-		Pages: l.pages, Overflow: l.Overflow(),
+		Pages: l.pages, ChangedToPages: count[ChangesToPages] > 0, Overflow: l.Overflow(),
 		Sleep: stats.Sleep{LiveBytes: l.asleep.allocatedBytes.total(), Sleeps: count[Sleeps], Wakes: count[Wakes]},
 	}
 	p := l.peaks(sinceReset)

@@ -35,6 +35,7 @@ type Ledger struct {
 	device   side
 	totals
 	host, asleep side
+	card         int64 // what others leave of the device, as last seen
 	space        *blocks.Space[Entry]
 }
 

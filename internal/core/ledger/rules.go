@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"math"
 	"math/bits"
 
@@ -44,6 +45,16 @@ func KindOf(size int64) Kind {
 	return Large
 }
 
+// The guard of expandable_segments:auto keeps small buffers from pinning large segments.
+const (
+	// Many buffers may each pin one, so each may leave only a twentieth of what is left of the card.
+	guardShare = 20
+	// Less than this is not worth a miss.
+	leastGuard = 8 * units.MiB
+	// Once this share of the card is reserved, the end of a segment's last granule stays with its buffer.
+	crumbsFrom = 32
+)
+
 // Rules is the settings in the form that a hit wants.
 type Rules struct {
 	MaxSplit   int64 // blocks from this size on are oversize: never split
@@ -57,20 +68,51 @@ type Rules struct {
 	maxWaste   int64   // an oversize request may take a block this much larger
 	slack      float64 // segment_slack; negative when off
 	sharedSize int64   // of a shared segment, which exists to be split
+	crumb      int64   // a smaller rest is not split off a large segment, which a buffer in it would pin
+	guarded    bool    // the waste threshold follows from the card
 	divisions  [16]int
 }
 
-// NewRules returns the rules for a device of total bytes.
-func NewRules(c *settings.Config, total int64) Rules {
+// SetRules applies settings, on a device of total bytes.
+func (l *Ledger) SetRules(c *settings.Config, total int64) {
+	l.Rules = newRules(c, total)
+	l.SetCard(cmp.Or(l.card, total))
+}
+
+// SetCard says how much of the device others leave to this allocator.
+func (l *Ledger) SetCard(bytes int64) {
+	l.card = bytes
+	l.setPlainBelow()
+}
+
+// setPlainBelow follows a change of what the waste threshold depends on. Hits change none of it.
+func (l *Ledger) setPlainBelow() {
+	switch r := &l.Rules; {
+	case l.counts[ChangesToPages] > 0:
+		r.PlainBelow = 0
+	case r.slack >= 0:
+		r.PlainBelow = min(r.MaxSplit, r.sharedSize+1)
+	case r.guarded:
+		r.PlainBelow, r.crumb = max(r.sharedSize, l.guard())+1, 0
+		if l.Reserved() >= min(l.card, r.Ceiling)/crumbsFrom {
+			r.crumb = Granule
+		}
+	}
+}
+
+// guard returns the waste threshold of expandable_segments:auto.
+func (l *Ledger) guard() int64 {
+	return max((min(l.card, l.Rules.Ceiling)-l.Reserved())/guardShare, leastGuard)
+}
+
+func newRules(c *settings.Config, total int64) Rules {
 	r := Rules{
 		MaxSplit: c.MaxSplitSize, PlainBelow: c.MaxSplitSize, maxWaste: c.MaxNonSplitRounding,
 		Limit: c.LimitOn(total), Ceiling: c.CeilingOn(total), Uncached: c.NoCaching,
 		divided: c.Divisions != [16]int{}, divisions: c.Divisions,
 		slack: c.SegmentSlack, sharedSize: units.RoundUp(c.LargeSegmentSize, Granule),
 	}
-	if r.slack >= 0 {
-		r.PlainBelow = min(r.MaxSplit, r.sharedSize+1)
-	}
+	r.guarded = c.AutoPages && r.MaxSplit == Unset && r.slack < 0 // the user's own rules come first
 	if c.Debug {
 		r.Guard = DriverAlignment
 	}
@@ -107,11 +149,22 @@ func (r *Rules) Allows(blockSize, size int64) bool {
 	return blockSize < r.MaxSplit || size >= r.MaxSplit && blockSize-size < r.maxWaste
 }
 
-// Wasteful reports whether size would leave more of the free block b than the waste threshold of
-// segment_slack. A buffer in an idle segment far larger than itself keeps that from being released.
+// keepsWhole reports whether size takes all of a free block of a segment, of which rest would be left.
+func (r *Rules) keepsWhole(free *Block, size, rest int64) bool {
+	return size >= r.MaxSplit || rest < r.crumb && size > r.sharedSize && free.Whole()
+}
+
+// Wasteful reports whether size would leave more of the free block b than the waste threshold.
+// A buffer in an idle segment far larger than itself keeps all of that from being released.
 func (l *Ledger) Wasteful(b *Block, size int64) bool {
 	r, rest := &l.Rules, b.Size()-size
-	return r.slack >= 0 && rest > r.sharedSize && b.Whole() && float64(rest) > r.slack*float64(l.PeakRequested(size))
+	switch {
+	case b.Size() <= r.sharedSize || !b.Whole():
+		return false
+	case r.slack >= 0:
+		return rest > r.sharedSize && float64(rest) > r.slack*float64(l.PeakRequested(size))
+	}
+	return r.guarded && rest > l.guard()
 }
 
 // OverLimit reports whether a limit was lowered to below what is reserved.

@@ -91,6 +91,7 @@ func (l *Ledger) countExtent(e *Extent, sign int64, calls Total) {
 	}
 	if n == &l.device {
 		l.counts[calls]++
+		l.setPlainBelow()
 	}
 }
 
@@ -121,6 +122,7 @@ func (l *Ledger) CountPages(reserved [2]int64, pages stats.Pages) {
 	l.pages.Released += pages.Released
 	l.pages.Moved += pages.Moved
 	l.pages.Draining += pages.Draining
+	l.setPlainBelow()
 }
 
 // Segments yields all, by address.

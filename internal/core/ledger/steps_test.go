@@ -25,7 +25,7 @@ func rules(t *testing.T, conf string) Rules {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return NewRules(config, units.GiB)
+	return newRules(config, units.GiB)
 }
 
 // rig is a ledger with named blocks. It stands in for the heap, and makes up addresses.

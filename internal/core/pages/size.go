@@ -17,6 +17,9 @@ const (
 	mostPage        = 32 * units.MiB
 	pagesPerRequest = 8
 	pagesLeft       = 2048
+	// Modest buffers are many, so on a card that is filling up they get pages down to the smallest.
+	modestRequest      = 64 * units.MiB
+	pagesLeftForModest = 256
 	// A cache's first pages are smaller still, since its first buffers are often all that stays.
 	pagePerBacked = 4
 )
@@ -27,6 +30,9 @@ func (p *policy) usualSize(r *heap.Request, left int64) int64 {
 		return p.unit
 	}
 	size := max(min(r.Size/pagesPerRequest, left/pagesLeft, mostPage), leastPage)
+	if r.Size < modestRequest {
+		size = max(min(size, left/pagesLeftForModest), p.unit)
+	}
 	return units.RoundUp(1<<(bits.Len64(uint64(size))-1), p.unit)
 }
 

@@ -1,0 +1,133 @@
+package heap
+
+import (
+	"cmp"
+	"errors"
+	"sync/atomic"
+
+	"github.com/cualloc/cualloc/internal/core/ledger"
+	"github.com/cualloc/cualloc/internal/fault"
+	"github.com/cualloc/cualloc/internal/settings"
+)
+
+// With expandable_segments:auto the allocator's own arena starts on segments, and changes to pages
+// for good once the device has refused and the cache has been released. Its streams keep their
+// caches of segments, whose free blocks still serve, and each of those gains a cache of pages.
+
+// fallback is that change. Its fields change under growth and mu.
+type fallback struct {
+	to    *Factory // nil without the setting, or once it has been tried
+	pages Policy   // nil before the change
+	// news is the outcome, until a caller that holds no lock has told the owner.
+	news atomic.Pointer[error]
+}
+
+// paged returns the cache of pages that goes with one of the arena's own, or c itself if there is
+// none. It needs mu.
+func (c *Cache) paged() *Cache {
+	h := c.Stream.heap
+	if h.fallback.pages == nil || c.Arena != h.main || c.older != nil {
+		return c
+	}
+	if c.newer == nil {
+		c.newer = h.newCache(c.Arena, c.Stream, c.Kind, h.fallback.pages)
+		c.newer.older = c
+	}
+	return c.newer
+}
+
+// like returns c, or its cache of pages if model is such a one. It needs mu.
+func (c *Cache) like(model *Cache) *Cache {
+	if model.older != nil {
+		return c.paged()
+	}
+	return c
+}
+
+// fallBack follows the release of the cache for r. Pages are no use to a request that would not fit
+// even if nothing were idle. It needs waits.
+func (h *Heap) fallBack(r *Request) error {
+	var due bool
+	h.Read(func(View) { due = h.fallback.to != nil && !h.closed })
+	if !due {
+		return nil
+	}
+	if room, err := h.Headroom(); err == nil && room.Available < r.Size {
+		return nil
+	}
+	h.growth.Lock()
+	defer h.growth.Unlock()
+	pages, noPages := h.policyFrom(h.fallback.to)
+	if fault.IsSticky(noPages) {
+		return noPages
+	}
+	if errors.Is(noPages, ErrCapture) { // a later miss tries again
+		return nil
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.fallback.to, h.fallback.pages = nil, pages
+	h.fallback.news.Store(&noPages)
+	if noPages == nil {
+		h.main.Policy, h.main.Traits = pages, pages.Traits()
+		h.ledger.Count(ledger.ChangesToPages, 1)
+		h.emit(Event{Op: ChangedToPages})
+	} else if config := h.Settings(); config.Get(settings.KeySegmentSlack).Source == settings.SourceDefault {
+		config, _, _ = config.Update(settings.UsualSegmentSlack) // the nearest thing to pages; it is valid
+		h.apply(config)
+	}
+	return nil
+}
+
+// announce tells the owner of the change, once. That runs the user's code.
+func (h *Heap) announce(r *Request) {
+	news := h.fallback.news.Swap(nil)
+	if news == nil {
+		return
+	}
+	told := false
+	defer func() {
+		if !told { // it panicked, so no caller will see the buffer
+			h.Discard(r.buffer)
+		}
+	}()
+	h.owner.FellBack(*news)
+	told = true
+}
+
+// measureCard tells the waste threshold how much this allocator can really have. It needs growth.
+func (h *Heap) measureCard() {
+	if config := h.Settings(); !config.AutoPages || h.fallback.pages != nil {
+		return
+	}
+	free, err := h.device.FreeMemory()
+	if err == nil { // otherwise the last figure stands
+		h.Read(func(View) { h.ledger.SetCard(h.ledger.Reserved() + free - h.Settings().Headroom) })
+	}
+}
+
+// lastResort is the step after all of a policy's. It needs growth.
+func (h *Heap) lastResort(r *Request) error {
+	if !r.Spec.IsBuffer() || r.Cache.Arena.Traits.OnHost {
+		return nil
+	}
+	h.Read(func(View) {
+		if h.searchAll(r) || h.refusesCache(r.Size) {
+			return
+		}
+		// Small and large buffers are kept apart only while there is room for that.
+		other := h.cachesOf(r.Cache.Arena, r.Spec.Stream)[ledger.Small+ledger.Large-r.Cache.Kind]
+		if b := cmp.Or(h.find(other, r.Size), h.wasteful(other, r.Size)); b != nil {
+			h.takeOver(other, b)
+			r.Spec.goal.serve(h, r, b)
+		}
+	})
+	pages := r.Cache
+	if r.Done() || pages.older == nil {
+		return nil
+	}
+	// A segment may fit where pages do not, as for want of addresses.
+	defer func() { r.Cache = pages }()
+	r.Cache = pages.older
+	return r.Cache.Policy.Steps()[0].Grow(r)
+}
