@@ -8,6 +8,9 @@
  *
  * A stream is a cudaStream_t or CUstream of the device. It must be alive during each call that
  * names it, and until every buffer that is recorded on it has been freed.
+ *
+ * A created stream may be under capture into a CUDA graph. Memory that is allocated or freed on it
+ * then is kept for the graph, and returns once the graph and its executables are destroyed.
  */
 #ifndef CUALLOC_H
 #define CUALLOC_H
@@ -24,7 +27,7 @@ enum cualloc_status {
   CUALLOC_FAILED = 1, /* for any reason not below */
   CUALLOC_OUT_OF_MEMORY = 2,
   CUALLOC_BAD_POINTER = 3, /* not the start of a live buffer */
-  CUALLOC_CAPTURING = 4,   /* the stream is being captured into a graph */
+  CUALLOC_CAPTURING = 4,   /* a capture forbids it, as one of the per-thread stream does */
   CUALLOC_FORKED = 5
 };
 
@@ -39,17 +42,18 @@ const char *cualloc_last_error(void);
 void *cualloc_malloc(size_t size, int device, void *stream);
 
 /* For cualloc_free: the stream that the buffer was allocated on, even if that has been destroyed.
- * The driver is not asked about it, so the buffer is freed even during a capture. */
+ * The driver is not asked about it, so it does not tell of a capture: name the captured stream to free
+ * a buffer that is older than the capture and that the graph uses. */
 #define CUALLOC_OWN_STREAM ((void *)-1)
 
 /* Frees a buffer without waiting. Work that is already queued on its own stream, on this one and on
  * those recorded may still use it. The size is ignored, and so is NULL. A second free is refused,
- * unless the address has been allocated again. On a stream that is being captured, the buffer stays live. */
+ * unless the address has been allocated again. After CUALLOC_CAPTURING the buffer is still live. */
 void cualloc_free(void *ptr, size_t size, int device, void *stream);
 
 /* Notes that the buffer is used on another stream, which its free must then allow for. It does not
- * order the streams. If it fails, as for a stream of another device in use, the free waits for every
- * device. A default stream is taken to be that of the buffer's device. */
+ * order the streams. The stream may be of any device. A default stream stands for those of the thread's
+ * present device and of every device in use. If it fails, the free waits for every device in use. */
 void cualloc_record_stream(void *ptr, void *stream);
 
 /* Returns the idle memory of every device to the driver. It may wait for the devices. */

@@ -21,7 +21,8 @@
 // # Invariants
 //
 //   - No panic reaches C, and a call that is refused changes no buffer.
-//   - Memory is never reused early. If a stream cannot be recorded, the free waits for every device.
-//   - Nothing is allocated or freed on a stream that is being captured: the graph would keep
-//     an address that the cache gives to someone else. A free that names no stream cannot tell.
+//   - Memory is never reused early. A use on another device holds it back through an event
+//     (outside.go), and if a stream cannot be recorded at all, the free waits for every device.
+//   - Captures are left to the allocator, which finds them through the streams that calls name.
+//     It cannot ask about the per-thread stream or another device's, so there a call is refused.
 package capi

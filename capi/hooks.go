@@ -68,7 +68,7 @@ func (h *Hooks) Install() (Functions, error) {
 	if _, err := find(h.key); err != nil {
 		return Functions{}, err
 	}
-	ordinal := h.source.allocator.Device().Info().Ordinal
+	ordinal := h.source.ordinal
 	present, err := find(key(ordinal))
 	if err != nil {
 		return Functions{}, err
@@ -87,6 +87,7 @@ func (h *Hooks) Install() (Functions, error) {
 // freed its memory. It frees nothing, and leaves the allocator and the scope open. Closing
 // again does nothing.
 func (h *Hooks) Close() {
+	h.source.relay.retire()
 	opening.Lock()
 	defer opening.Unlock()
 	byKey.Delete(h.key)

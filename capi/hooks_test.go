@@ -20,7 +20,7 @@ import (
 const mib = 1 << 20
 
 // The values of enum cualloc_status.
-const ok, failed, outOfMemory, badPointer, capturing = 0, 1, 2, 3, 4
+const ok, failed, outOfMemory, badPointer = 0, 1, 2, 3
 
 // handler calls a cualloc_mem_handler as C would.
 type handler struct {
@@ -155,20 +155,26 @@ func TestInstalledFunctionsContainAPanic(t *testing.T) {
 }
 
 // On the simulator it is Go that asks about the stream, as it is wherever C got no answer.
-func TestCaptureIsRefusedInGoToo(t *testing.T) {
+func TestAGraphKeepsWhatItsCaptureFreed(t *testing.T) {
 	dev := sim.New(64 * mib)
 	_, h := newHooks(t, alloctest.New(t, dev), nil)
 	stream, err := dev.CreateStream()
 	must(t, err)
 	graphs, err := dev.Graphs()
 	must(t, err)
-	var p, q uintptr
-	want(t, h.alloc(h.ctx, &p, 512, uintptr(stream)), ok)
+	var before, scratch, later uintptr
+	want(t, h.alloc(h.ctx, &before, 512, uintptr(stream)), ok)
 	graph, err := graphs.Capture(stream, func() error {
-		want(t, h.alloc(h.ctx, &q, 512, uintptr(stream)), capturing)
+		want(t, h.free(h.ctx, before, 512, uintptr(stream)), ok)
+		want(t, h.alloc(h.ctx, &scratch, 512, uintptr(stream)), ok)
+		want(t, h.free(h.ctx, scratch, 512, uintptr(stream)), ok)
 		return nil
 	})
-	must(t, errors.Join(err, graphs.Destroy(graph)))
-	want(t, h.free(h.ctx, p, 512, uintptr(stream)), ok)
-	must(t, dev.DestroyStream(stream))
+	must(t, err)
+	want(t, h.alloc(h.ctx, &later, 512, uintptr(stream)), ok)
+	if later == before || later == scratch || scratch == before {
+		t.Errorf("%#x, %#x and %#x are not three addresses", before, scratch, later)
+	}
+	want(t, h.free(h.ctx, later, 512, uintptr(stream)), ok)
+	must(t, errors.Join(graphs.Destroy(graph), dev.DestroyStream(stream)))
 }

@@ -26,6 +26,10 @@ uint64_t cualloc_identify(void *stream);
 // Is cualloc_identify for this thread's default stream, whose handle Go cannot hold as a pointer.
 uint64_t cualloc_identify_per_thread(void);
 
+// Returns the ordinal of a stream's device, or -1, as for one that is being captured. For a default
+// stream it is this thread's present device.
+int cualloc_device_of(uintptr_t stream);
+
 // Tells cualloc_identify that the program has a device. Once one is simulated, a handle may be
 // no driver's, so every answer is STREAM_UNKNOWN.
 void cualloc_note_device(bool simulated);

@@ -7,6 +7,8 @@
 
 static int (*is_capturing)(void *stream, int *capture_status);
 static int (*get_id)(void *stream, unsigned long long *id);
+static int (*get_context)(void *stream, void **context);
+static int (*push_context)(void *context), (*pop_context)(void **context), (*get_device)(int *device);
 static atomic_bool has_driver, has_simulator;
 
 static void find_driver(void) {
@@ -14,7 +16,11 @@ static void find_driver(void) {
   if (driver) {
     is_capturing = dlsym(driver, "cuStreamIsCapturing");
     get_id = dlsym(driver, "cuStreamGetId");
-    has_driver = is_capturing && get_id;
+    get_context = dlsym(driver, "cuStreamGetCtx");
+    push_context = dlsym(driver, "cuCtxPushCurrent_v2");
+    pop_context = dlsym(driver, "cuCtxPopCurrent_v2");
+    get_device = dlsym(driver, "cuCtxGetDevice");
+    has_driver = is_capturing && get_id && get_context && push_context && pop_context && get_device;
   }
 }
 
@@ -39,3 +45,16 @@ uint64_t cualloc_identify(void *stream) {
 }
 
 uint64_t cualloc_identify_per_thread(void) { return cualloc_identify((void *)2); }
+
+int cualloc_device_of(uintptr_t stream) {
+  void *context;
+  int device, capture_status;
+  if (!has_driver || has_simulator) return -1;
+  if (stream <= 2) return get_device(&device) == 0 ? device : -1;
+  // Asking for its context might ruin a capture.
+  if (is_capturing((void *)stream, &capture_status) != 0 || capture_status != 0) return -1;
+  if (get_context((void *)stream, &context) != 0 || push_context(context) != 0) return -1;
+  if (get_device(&device) != 0) device = -1;
+  pop_context(&context);
+  return device;
+}

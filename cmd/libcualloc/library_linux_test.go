@@ -71,6 +71,7 @@ func TestFromC(t *testing.T) {
 		{"two_devices", two}, {"two_devices", two, pages},
 		{"stream_of_another_device", two},
 		{"per_thread", "MOCKCUDA_PER_THREAD=1"},
+		{"per_thread_capture", "MOCKCUDA_PER_THREAD=1"},
 		{"one_trace_for_two_devices", two, "CUALLOC_CONF=trace_file:t"},
 		{"bad_settings", "CUALLOC_CONF=memory_limit:lots"},
 	} {

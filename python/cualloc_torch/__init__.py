@@ -4,7 +4,7 @@
     cualloc_torch.install()  # before CUDA's first use
 
 Settings come from CUALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF. PyTorch's own counters and snapshots
-then raise, so this module has replacements. An allocation during a graph capture raises too.
+then raise, so this module has replacements.
 """
 
 import contextlib
@@ -45,7 +45,8 @@ def install(library: str | os.PathLike[str] | None = None) -> None:
     shim_path = str(_shim.build())
     lib, shim = _load(library), ctypes.CDLL(shim_path)
     needed = (lib.cualloc_malloc, lib.cualloc_free, lib.cualloc_configure, lib.cualloc_last_status)
-    shim.cualloc_torch_bind((ctypes.c_void_p * 5)(*map(_address, (*needed, lib.cualloc_last_error))))
+    current_stream = ctypes.CDLL(torch._C.__file__).aoti_torch_get_current_cuda_stream
+    shim.cualloc_torch_bind((ctypes.c_void_p * 6)(*map(_address, (*needed, lib.cualloc_last_error, current_stream))))
 
     allocator = torch.cuda.memory.CUDAPluggableAllocator(shim_path, "cualloc_torch_malloc", "cualloc_torch_free")
     hooks = allocator.allocator()
@@ -53,6 +54,8 @@ def install(library: str | os.PathLike[str] | None = None) -> None:
     hooks.set_record_stream_fn(_address(lib.cualloc_record_stream))
     hooks.set_reset_fn(_address(lib.cualloc_empty_cache))
     hooks.set_memory_fraction_fn(_address(shim.cualloc_torch_set_fraction))
+    hooks.set_begin_allocate_to_pool(_address(shim.cualloc_torch_begin_capture))
+    hooks.set_end_allocate_to_pool_fn(_address(shim.cualloc_torch_end_capture))
     torch.cuda.memory.change_current_allocator(allocator)
     _installed = lib
 

@@ -4,8 +4,12 @@
 // This needs no CUDA header. The Python module passes in the library's functions.
 #include <c10/util/Exception.h>
 
+#include <atomic>
 #include <cmath>
+#include <cstdint>
+#include <functional>
 #include <string>
+#include <utility>
 
 namespace {
 
@@ -19,7 +23,19 @@ struct Library {
   int (*configure)(int device, const char *conf);
   int (*last_status)();
   const char *(*last_error)();
+  int32_t (*current_stream)(int32_t device, void **stream);  // PyTorch's aoti_torch_get_current_cuda_stream
 } library;
+
+using PoolId = std::pair<unsigned long long, unsigned long long>;
+
+std::atomic<int> open_captures;
+
+// PyTorch passes the stream of the allocation, which may have been destroyed since. During a
+// capture the current stream is named, so that the graph keeps a tensor that it may have used.
+void *stream_of_free(int device) {
+  void *current = nullptr;
+  return open_captures > 0 && library.current_stream(device, &current) == 0 && current ? current : kOwnStream;
+}
 
 [[noreturn]] void throw_last_error() {
   std::string text = library.last_error();
@@ -40,8 +56,11 @@ void *cualloc_torch_malloc(size_t size, int device, void *stream) {
   return ptr;
 }
 
-// PyTorch passes the stream of the allocation, which may have been destroyed since.
-void cualloc_torch_free(void *ptr, size_t size, int device, void *) { library.free(ptr, size, device, kOwnStream); }
+void cualloc_torch_free(void *ptr, size_t size, int device, void *) { library.free(ptr, size, device, stream_of_free(device)); }
+
+void cualloc_torch_begin_capture(int, PoolId, std::function<bool(void *)>) { open_captures++; }
+
+void cualloc_torch_end_capture(int, PoolId) { open_captures--; }
 
 void cualloc_torch_set_fraction(double fraction, int device) {
   // With no decimal point, which would depend on the locale.

@@ -46,10 +46,35 @@ def pending_copy():
 
 
 def capture():
+    """The graph reads a tensor from before its capture through a temporary, and both are freed in it."""
+    cualloc_torch.install()
     source, graph = torch.ones(8).cuda(), torch.cuda.CUDAGraph()
-    with check.assertRaisesRegex(RuntimeError, "is being captured"), torch.cuda.graph(graph):
-        source.clone()
-    check.assertEqual(source.clone().cpu().tolist(), [1] * 8)
+    with torch.cuda.graph(graph):
+        result = source.clone().clone()
+        del source
+    torch.cuda.empty_cache()
+    later = [torch.full((8,), 2.0).cuda() for _ in range(8)]
+    graph.replay()
+    check.assertEqual(result.cpu().tolist(), [1] * 8)
+    check.assertEqual([tensor.cpu().tolist() for tensor in later], [[2] * 8] * 8)
+    del graph, result, later
+    torch.cuda.empty_cache()
+    check.assertEqual(counter("active.all.current"), live())
+
+
+def default_stream_of_another_device():
+    cualloc_torch.install()
+    source, target = torch.ones(1024).cuda(0), torch.zeros(1024).cuda(1)
+    driver, size = ctypes.CDLL("libcuda.so.1"), ctypes.c_size_t(source.nbytes)
+    with torch.cuda.device(1):  # PyTorch's own copy would order the two devices
+        torch.cuda.synchronize()
+        addresses = ctypes.c_void_p(target.data_ptr()), ctypes.c_void_p(source.data_ptr())
+        check.assertEqual(driver.cuMemcpyDtoDAsync_v2(*addresses, size, None), 0)
+    source.record_stream(torch.cuda.default_stream(1))
+    del source
+    twos = torch.full((1024,), 2.0).cuda(0)
+    check.assertEqual(target.cpu()[0].item(), 1)
+    del twos
 
 
 def everyday():
@@ -103,7 +128,6 @@ def everyday():
     torch.testing.assert_close((a.cuda().clone() @ b.cuda()).cpu(), a @ b)
     runtime = ctypes.CDLL("libcudart.so.12")
     check.assertEqual((runtime.mockRuntimeMallocs(), runtime.mockRuntimeSkippedKernels()), (0, 0))
-    capture()  # last, since PyTorch begins one with kernels
 
 
 def without_the_hook():

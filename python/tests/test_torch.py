@@ -8,10 +8,10 @@ from pathlib import Path
 
 
 class PyTorchOnTheMock(unittest.TestCase):
-    def run_case(self, name, conf=""):
+    def run_case(self, name, conf="", devices=1):
         result = subprocess.run(
             [sys.executable, Path(__file__).with_name("cases.py"), name],
-            env=os.environ | {"CUALLOC_CONF": conf, "MOCKCUDA_BYTES": str(256 << 20)},
+            env=os.environ | {"CUALLOC_CONF": conf, "MOCKCUDA_BYTES": str(256 << 20), "MOCKCUDA_DEVICES": str(devices)},
             capture_output=True,
             text=True,
             timeout=300,
@@ -30,6 +30,13 @@ class PyTorchOnTheMock(unittest.TestCase):
     def test_fragmentation_stops_pytorch_and_not_pages(self):
         self.run_case("fragmentation_on_pytorch")
         self.run_case("fragmentation_on_cualloc", "expandable_segments:True")
+
+    def test_a_graph_keeps_its_tensors(self):
+        self.run_case("capture")
+        self.run_case("capture", "expandable_segments:True")
+
+    def test_record_stream_on_another_device(self):
+        self.run_case("default_stream_of_another_device", "expandable_segments:True", devices=2)
 
     def test_host_overflow(self):
         self.run_case("overflow", "host_overflow:1GiB")

@@ -2,6 +2,7 @@
 #include <cuda.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -129,19 +130,79 @@ static void streams(void) {
   CHECK(counter(0, "reserved_bytes.all.current") == 0);
 }
 
+static unsigned char first_byte(void *ptr) {
+  unsigned char byte;
+  OK(cuCtxSynchronize());
+  OK(cuMemcpyDtoH(&byte, (CUdeviceptr)ptr, 1));
+  return byte;
+}
+
+static void *filled(unsigned char byte, CUstream stream) {
+  void *ptr = cualloc_malloc(512, 0, stream);
+  CHECK(ptr);
+  OK(cuMemsetD8Async((CUdeviceptr)ptr, byte, 512, stream));
+  return ptr;
+}
+
+// The graph copies a buffer from before its capture through scratch memory, and frees both.
+static void capture_on(CUstream stream, CUstream of_input, void *freed_on, bool allocates) {
+  CUgraph graph;
+  CUgraphExec exec;
+  void *input = filled(7, of_input), *output = filled(0, stream), *later[8];
+  cualloc_free(filled(0, stream), 512, 0, stream); // the cache has room
+  OK(cuCtxSynchronize());
+  OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  void *scratch = allocates ? filled(0, stream) : input;
+  if (allocates) OK(cuMemcpyDtoDAsync((CUdeviceptr)scratch, (CUdeviceptr)input, 512, stream));
+  OK(cuMemcpyDtoDAsync((CUdeviceptr)output, (CUdeviceptr)scratch, 512, stream));
+  if (allocates) cualloc_free(scratch, 512, 0, freed_on);
+  OK(cualloc_last_status());
+  if (of_input != stream && freed_on != stream) cualloc_record_stream(input, stream);
+  OK(cualloc_last_status());
+  cualloc_free(input, 512, 0, freed_on);
+  OK(cualloc_last_status());
+  OK(cuStreamEndCapture(stream, &graph));
+  OK(cuGraphInstantiate(&exec, graph, 0));
+  OK(cuGraphDestroy(graph));
+
+  cualloc_empty_cache();
+  for (int i = 0; i < 8; i++) later[i] = filled(9, i % 2 ? stream : of_input);
+  OK(cuCtxSynchronize());
+  OK(cuGraphLaunch(exec, stream));
+  CHECK(first_byte(output) == 7);
+  for (int i = 0; i < 8; i++) {
+    CHECK(first_byte(later[i]) == 9);
+    cualloc_free(later[i], 512, 0, CUALLOC_OWN_STREAM);
+  }
+  cualloc_free(output, 512, 0, stream);
+  OK(cuGraphExecDestroy(exec));
+  cualloc_empty_cache();
+  CHECK(counter(0, "reserved_bytes.all.current") == 0);
+}
+
 static void capture(void) {
   CUstream stream = new_stream();
+  for (int allocates = 0; allocates < 2; allocates++) {
+    capture_on(stream, stream, stream, allocates);
+    capture_on(stream, NULL, stream, allocates);
+    capture_on(stream, NULL, CUALLOC_OWN_STREAM, allocates);
+  }
+  capture_on(stream, stream, CUALLOC_OWN_STREAM, true);
+}
+
+static void per_thread_capture(void) {
   CUgraph graph;
-  void *before = cualloc_malloc(512, 0, stream);
-  OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-  CHECK(!cualloc_malloc(512, 0, stream)); // although the cache has room
-  LAST(CUALLOC_CAPTURING, "is being captured");
-  cualloc_free(before, 512, 0, stream);
+  use_device(0);
+  void *before = cualloc_malloc(512, 0, CU_STREAM_PER_THREAD);
+  OK(cuStreamBeginCapture(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  CHECK(!cualloc_malloc(512, 0, CU_STREAM_PER_THREAD)); // although the cache has room
+  LAST(CUALLOC_CAPTURING, "capture on a created stream");
+  cualloc_free(before, 512, 0, CU_STREAM_PER_THREAD);
   CHECK(cualloc_last_status() == CUALLOC_CAPTURING);
-  OK(cuStreamEndCapture(stream, &graph));
+  OK(cuStreamEndCapture(CU_STREAM_PER_THREAD, &graph));
   CHECK(live(0) == 1);
-  cualloc_free(before, 512, 0, stream);
-  CHECK(live(0) == 0 && cualloc_malloc(512, 0, stream) == before);
+  cualloc_free(before, 512, 0, CU_STREAM_PER_THREAD);
+  CHECK(live(0) == 0 && cualloc_malloc(512, 0, CU_STREAM_PER_THREAD) == before);
 }
 
 static void handler(void) {
@@ -227,32 +288,61 @@ static void two_devices(void) {
   CHECK(live(0) == 1 && counter(1, "reserved_bytes.all.current") == 0);
 }
 
+// A copy on a stream of device 1 is pending while its source on device 0 is freed and the next buffer written.
+static void copy_on_another_device(CUdeviceptr to, CUstream stream, int present_device, bool records) {
+  use_device(0);
+  void *from = filled(1, NULL);
+  OK(cuCtxSynchronize());
+  use_device(1);
+  OK(cuMemsetD8Async(to, 0, 1, stream));
+  OK(cuMemcpyDtoDAsync(to, (CUdeviceptr)from, 1, stream));
+  use_device(present_device);
+  if (records) cualloc_record_stream(from, stream);
+  OK(cualloc_last_status());
+  cualloc_free(from, 512, 0, records ? CUALLOC_OWN_STREAM : stream);
+  OK(cualloc_last_status());
+  use_device(0);
+  void *next = filled(2, NULL);
+  CHECK(next != from); // so the free did not wait
+  OK(cuCtxSynchronize());
+  use_device(1);
+  CHECK(first_byte((void *)to) == 1);
+  cualloc_free(next, 512, 0, NULL);
+  cualloc_empty_cache();
+  CHECK(counter(0, "reserved_bytes.all.current") == 0);
+}
+
 static void stream_of_another_device(void) {
-  unsigned char byte = 1;
   CUcontext first;
   CUstream stream;
-  void *from = cualloc_malloc(MIB, 0, NULL), *to = cualloc_malloc(MIB, 1, NULL);
+  CUdeviceptr to;
+  CUgraph graph;
   use_device(0);
   OK(cuCtxGetCurrent(&first));
-  OK(cuMemcpyHtoD((CUdeviceptr)from, &byte, 1));
   use_device(1);
   OK(cuCtxEnablePeerAccess(first, 0));
   OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-  OK(cuMemcpyDtoDAsync((CUdeviceptr)to, (CUdeviceptr)from, 1, stream));
-  cualloc_record_stream(from, stream);
+  OK(cuMemAlloc(&to, 512));
+  for (int in_use = 0; in_use < 2; in_use++) {
+    copy_on_another_device(to, stream, 0, true);
+    copy_on_another_device(to, stream, 0, false);
+    copy_on_another_device(to, NULL, 1, true);
+    CHECK(cualloc_malloc(512, 1, stream));
+  }
+  copy_on_another_device(to, NULL, 0, true); // as PyTorch does it
+  CHECK(!cualloc_malloc(512, 0, stream));
   LAST(CUALLOC_FAILED, "another device");
-  cualloc_free(from, MIB, 0, CUALLOC_OWN_STREAM);
-  OK(cualloc_last_status());
-  CHECK(cualloc_malloc(MIB, 0, NULL) == from);
-  use_device(0);
-  OK(cuMemsetD8Async((CUdeviceptr)from, 2, 1, NULL));
-  OK(cuCtxSynchronize());
-  use_device(1);
-  OK(cuStreamSynchronize(stream));
-  OK(cuMemcpyDtoH(&byte, (CUdeviceptr)to, 1));
-  CHECK(byte == 1);
-  cualloc_record_stream(to, stream);
-  OK(cualloc_last_status());
+
+  void *used = cualloc_malloc(512, 0, NULL);
+  cualloc_record_stream(used, stream);
+  OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  cualloc_free(used, 512, 0, CUALLOC_OWN_STREAM);
+  LAST(CUALLOC_CAPTURING, "of device 1");
+  cualloc_free(used, 512, 0, stream);
+  LAST(CUALLOC_CAPTURING, "another device");
+  OK(cuStreamEndCapture(stream, &graph));
+  cualloc_free(used, 512, 0, NULL);
+  CHECK(live(0) == 0);
 }
 
 // Returns what the thread's cache holds. As with the runtime, the thread needs no context first.
@@ -310,7 +400,7 @@ int main(int argc, char **argv) {
     void (*run)(void);
   } cases[] = {CASE(basics), CASE(misuse), CASE(streams), CASE(capture), CASE(handler), CASE(threads_and_forks),
                CASE(two_devices), CASE(one_trace_for_two_devices), CASE(bad_settings), CASE(step), CASE(files),
-               CASE(stream_of_another_device), CASE(per_thread)};
+               CASE(stream_of_another_device), CASE(per_thread), CASE(per_thread_capture)};
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     if (argc == 2 && strcmp(argv[1], cases[i].name) == 0) {
       char first[500];
