@@ -19,6 +19,7 @@ import (
 	"github.com/cualloc/cualloc/internal/text"
 	"github.com/cualloc/cualloc/internal/track/history"
 	"github.com/cualloc/cualloc/internal/track/steps"
+	"github.com/cualloc/cualloc/internal/units"
 )
 
 // Allocator caches the memory of one device. Make one with [New].
@@ -159,6 +160,10 @@ func (a *Allocator) Close() (err error) {
 		}
 		if left.Graphs > 0 {
 			err = errors.Join(err, fmt.Errorf("cualloc: never closed: %s with the memory of a graph", text.Count(left.Graphs, "pool")))
+		}
+		if left.Leased > 0 {
+			err = errors.Join(err, fmt.Errorf("cualloc: other processes still have %s open; close again once they are done, and only then close the device",
+				units.Format(left.Leased)))
 		}
 		err = errors.Join(err, left.Err)
 	}()

@@ -1,13 +1,10 @@
 package allocator_test
 
 import (
-	"errors"
-	"runtime"
-
 	"github.com/cualloc/cualloc/allocator"
 )
 
-// The actions of TestEverythingAtOnce on streams that a library owns, and on exports.
+// The actions of TestEverythingAtOnce on streams that a library owns.
 
 // useForeignStream has a stream come, work and die without Retire. Its handle goes to whoever
 // next creates a stream.
@@ -29,25 +26,4 @@ func (w *worker) useForeignStream() bool {
 		w.release(0)
 	}
 	return w.ok(h.Free())
-}
-
-// shareBuffer checks a buffer's pattern through an import of it.
-func (w *worker) shareBuffer() bool {
-	if len(w.held) == 0 {
-		return false
-	}
-	h := w.held[w.random.IntN(len(w.held))]
-	data, err := h.Export()
-	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, allocator.ErrCapture) || !w.ok(err) {
-		return false
-	}
-	m, err := w.Import(data)
-	if errors.Is(err, allocator.ErrCapture) || !w.ok(err) {
-		return false
-	}
-	w.verifyAt(h, m.Ptr())
-	for err = m.Close(); errors.Is(err, allocator.ErrCapture); err = m.Close() {
-		runtime.Gosched() // until another worker's capture ends
-	}
-	return w.ok(err)
 }

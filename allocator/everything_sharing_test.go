@@ -3,6 +3,8 @@ package allocator_test
 import (
 	"context"
 	"errors"
+	"runtime"
+	"sync"
 	"time"
 
 	"github.com/cualloc/cualloc/allocator"
@@ -44,4 +46,36 @@ func (w *worker) askAvailable() bool {
 
 func (w *worker) changeIdleRelease() bool {
 	return w.ok(w.Configure("release_after_idle:" + []string{"off", "10ms"}[w.random.IntN(2)]))
+}
+
+// shareBuffer checks a buffer's pattern through an import of it. Half of the time the buffer has
+// been freed by then, and the pool has served others.
+func (w *worker) shareBuffer() bool {
+	s := w.anyStream()
+	buf, err := w.pools[allocator.Segments].Alloc(w.anySize(), s)
+	if !w.ok(err) {
+		return false
+	}
+	h := w.written(buf, s)
+	free := sync.OnceFunc(func() { w.ok(h.Free()) })
+	defer free()
+	data, err := h.Export()
+	if errors.Is(err, allocator.ErrCapture) || h.Overflowed() || !w.ok(err) {
+		return false
+	}
+	m, err := w.Import(data)
+	if errors.Is(err, allocator.ErrCapture) || !w.ok(err) {
+		return false
+	}
+	if w.random.IntN(2) == 0 {
+		free()
+		if next, err := w.pools[allocator.Segments].Alloc(h.Len(), s); w.ok(err) {
+			w.ok(w.written(next, s).Free())
+		}
+	}
+	w.verifyAt(h, m.Ptr())
+	for err = m.Close(); errors.Is(err, allocator.ErrCapture) || errors.Is(err, errInjected); err = m.Close() {
+		runtime.Gosched() // until another worker's capture ends
+	}
+	return w.ok(err)
 }

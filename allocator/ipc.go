@@ -7,21 +7,22 @@ import (
 
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/format/ticket"
+	"github.com/cualloc/cualloc/internal/lease"
 )
 
-// ErrImport is what [Allocator.Import] returns for bytes that are damaged, or not meant for it.
+// ErrImport is what [Allocator.Import] returns for bytes that are damaged or not meant for it,
+// and for a buffer that its exporter has freed.
 var ErrImport = errors.New("cualloc: cannot import the buffer")
 
 // Export returns bytes with which another process opens the buffer or slice, by
-// [Allocator.Import]. They give access to its whole segment, so take buffers to share from a
-// [Pool] of their own. Only [Segments] can be exported: for pages, a growable buffer or one
-// that has overflowed, the error wraps [errors.ErrUnsupported].
+// [Allocator.Import]. It first waits for the buffer's stream and those recorded on it, so the
+// importer sees what they wrote. Nothing orders the later work of the two processes.
 //
-// Keep the buffer until every importer has closed it. Otherwise they see whatever is
-// allocated there next, and once the cache is emptied the result is undefined.
+// The buffer must come from a [Pool] of [Segments], or the error wraps [errors.ErrUnsupported].
+// The driver opens whole segments, so an importer can reach the pool's other buffers too.
 //
-// Nothing orders the streams of two processes. Wait for the work that wrote the buffer
-// before telling the other side to use it, and the same on the way back.
+// Keep the buffer until it has been imported. Once freed, it is neither reused nor released
+// until every importer has closed it or ended.
 func (b Buffer) Export() ([]byte, error) {
 	t, err := b.x.Export()
 	if err != nil {
@@ -37,8 +38,9 @@ type Imported struct {
 	ptr  cudaext.Ptr
 	size int64
 
-	mu   sync.Mutex
-	base cudaext.Ptr // of its segment; 0 once closed
+	mu    sync.Mutex
+	base  cudaext.Ptr // of its segment; 0 once closed
+	lease lease.ID    // held until after that, and then 0
 }
 
 // Import opens the bytes that [Buffer.Export] gave in another process, on the same GPU. Any
@@ -56,15 +58,22 @@ func (a *Allocator) Import(data []byte) (*Imported, error) {
 	case t.Local && !info.Simulated:
 		return nil, fmt.Errorf("%w: this process exported it, and can use the Buffer itself", ErrImport)
 	}
+	// First the lease, so that the exporter cannot release the segment while it is being opened.
+	switch err := lease.Hold(t.Lease); {
+	case errors.Is(err, lease.ErrNotOffered):
+		return nil, fmt.Errorf("%w: its exporter has freed it or ended, or is in a container with another /dev/shm", ErrImport)
+	case err != nil:
+		return nil, fmt.Errorf("cualloc: importing a buffer: %w", err)
+	}
 	var base cudaext.Ptr
 	err = a.RetryForeign(nil, func() (err error) {
 		base, err = a.heap.OpenMemory(t.Handle)
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, lease.Release(t.Lease))
 	}
-	return &Imported{a: a, ptr: base.Add(t.Offset), size: t.Size, base: base}, nil
+	return &Imported{a: a, ptr: base.Add(t.Offset), size: t.Size, base: base, lease: t.Lease}, nil
 }
 
 // Ptr returns the buffer's address in this process, which is valid until Close.
@@ -73,17 +82,23 @@ func (m *Imported) Ptr() cudaext.Ptr { return m.ptr }
 // Len returns the buffer's size in bytes.
 func (m *Imported) Len() int64 { return m.size }
 
-// Close waits for this process's work on the device, and gives up the buffer. Then the exporter
-// may free it. After a failure, as during a capture, it is still open. Closing again does
-// nothing, and closing after the allocator is allowed.
-func (m *Imported) Close() (err error) {
+// Close waits for this process's work on the device, and gives up the buffer. After a failure,
+// as during a capture, the exporter still keeps it. Closing again does nothing, and closing
+// after the allocator is allowed.
+func (m *Imported) Close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.base != 0 {
-		err = m.a.heap.CloseMemory(m.base)
-		if err == nil {
-			m.base = 0
+		if err := m.a.heap.CloseMemory(m.base); err != nil {
+			return err
 		}
+		m.base = 0
 	}
-	return err
+	if m.lease != 0 {
+		if err := lease.Release(m.lease); err != nil {
+			return fmt.Errorf("cualloc: closing an imported buffer: %w", err)
+		}
+		m.lease = 0
+	}
+	return nil
 }

@@ -3,6 +3,7 @@
 package allocator_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"testing"
+	"time"
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
@@ -41,30 +43,34 @@ func playImporter(t *testing.T) {
 	_, err = io.Copy(io.Discard, os.Stdin)
 	must(t, err)
 	for i, m := range opened { // so the later ones must outlive a Close in their segment
+		must(t, wantBytes(r.Device(), "the exporter's data at the end", m.Ptr(), byte(1+i), 0))
 		must(t, errors.Join(r.Device().Fill(m.Ptr(), byte(101+i), m.Len(), 0), m.Close()))
 	}
 	must(t, r.Close())
 }
 
-// share has the importer read and overwrite two buffers of one segment and a slice of
-// another. While it has them open, meanwhile runs.
-func share(t *testing.T, meanwhile func(r rig, segment cudaext.Ptr)) {
-	if os.Getenv(importerVariable) != "" {
-		playImporter(t)
-		return
-	}
-	r := rigOnDriver(t)
-	first, second, large := r.alloc(probe, legacy), r.alloc(probe, legacy), r.alloc(30*mib, legacy)
-	slice, err := large.Slice(17*mib, probe)
+// sharing is two buffers of one segment and a slice of another, which a second process has open.
+type sharing struct {
+	rig
+	pool         *allocator.Pool
+	bufs, shared []allocator.Buffer
+	importer     *exec.Cmd
+	input        io.Closer
+}
+
+func startSharing(t *testing.T) sharing {
+	s := sharing{rig: rigOnDriver(t)}
+	s.pool = s.rig.pool(allocator.Segments)
+	s.bufs = []allocator.Buffer{s.shareable(s.pool, probe), s.shareable(s.pool, probe), s.shareable(s.pool, 30*mib)}
+	slice, err := s.bufs[2].Slice(17*mib, probe)
 	must(t, err)
-	shared := []allocator.Buffer{first, second, slice}
+	s.shared = []allocator.Buffer{s.bufs[0], s.bufs[1], slice}
 	var exports [][]byte
-	for i, buf := range shared {
-		must(t, r.Device().Fill(buf.Ptr(), byte(1+i), probe, 0))
-		exports = append(exports, r.export(buf))
+	for i, buf := range s.shared {
+		must(t, s.Device().Fill(buf.Ptr(), byte(1+i), probe, 0))
+		exports = append(exports, s.export(buf))
 	}
-	must(t, r.Device().Synchronize())
-	_, err = r.Import(exports[0])
+	_, err = s.Import(exports[0])
 	wantErrSaying(t, err, allocator.ErrImport, "this process")
 
 	self, err := os.Executable()
@@ -77,27 +83,93 @@ func share(t *testing.T, meanwhile func(r rig, segment cudaext.Ptr)) {
 	must(t, err)
 	must(t, errors.Join(cmd.Start(), signal.Close(), json.NewEncoder(input).Encode(exports)))
 	_, err = opened.Read(make([]byte, 1))
-	must(t, err)
-	meanwhile(r, large.Ptr())
-	must(t, errors.Join(input.Close(), cmd.Wait(), opened.Close()))
-
-	for i, buf := range shared {
-		must(t, wantBytes(r.Device(), "the importer's data", buf.Ptr(), byte(101+i), 0))
-	}
-	r.free(first, second, large)
-	must(t, r.Close())
+	must(t, errors.Join(err, opened.Close()))
+	s.importer, s.input = cmd, input
+	return s
 }
 
+// finish has the importer check and overwrite the buffers, close them and end.
+func (s sharing) finish() error { return errors.Join(s.input.Close(), s.importer.Wait()) }
+
+func (s sharing) kill() error {
+	err := s.importer.Process.Kill()
+	_ = s.importer.Wait() // it reports the signal
+	return err
+}
+
+// freeAndReuse frees the shared buffers, and overwrites whatever the pool gives next.
+func (s sharing) freeAndReuse() {
+	s.free(s.bufs...)
+	for _, old := range s.bufs {
+		next := s.shareable(s.pool, old.Len())
+		must(s.t, errors.Join(s.Device().Fill(next.Ptr(), 0xEE, next.Len(), 0), next.Free()))
+	}
+	must(s.t, s.EmptyCache())
+	equal(s.t, "leased", s.Stats().LeasedBytes, 30*mib+2*max(probe, 512))
+}
+
+// waitFor has AllocWait need the leased memory, which end gives back.
+func (s sharing) waitFor(end func() error) {
+	must(s.t, s.Configure("memory_limit:40MiB"))
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	ended := make(chan error)
+	go func() {
+		for s.Stats().Waiting == 0 && ctx.Err() == nil {
+			time.Sleep(time.Millisecond)
+		}
+		ended <- end()
+	}()
+	bufs, err := s.pool.AllocWait(ctx, legacy, 30*mib)
+	cancel()
+	must(s.t, errors.Join(err, <-ended))
+	s.free(bufs...)
+}
+
+func shareBetweenProcesses(t *testing.T) {
+	if os.Getenv(importerVariable) != "" {
+		playImporter(t)
+		return
+	}
+	s := startSharing(t)
+	must(t, s.finish())
+	for i, buf := range s.shared {
+		must(t, wantBytes(s.Device(), "the importer's data", buf.Ptr(), byte(101+i), 0))
+	}
+	s.free(s.bufs...)
+	must(t, s.Close())
+
+	for _, end := range []func(sharing) error{sharing.finish, sharing.kill} {
+		s := startSharing(t)
+		s.freeAndReuse()
+		s.waitFor(func() error { return end(s) })
+		must(t, s.Close())
+		equal(t, "reserved", s.Reserved(), 0)
+	}
+
+	s = startSharing(t)
+	s.freeAndReuse()
+	must(t, s.pool.Close())
+	equal(t, "Close reports the importer", s.Close() != nil, true)
+	must(t, errors.Join(s.finish(), s.Close()))
+	equal(t, "reserved", s.Reserved(), 0)
+}
+
+// The mock counts a release under an importer as a violation, which fails the test.
 func TestTwoProcessesShareBuffersOnTheMock(t *testing.T) {
 	if !testenv.InChild(t) {
 		return
 	}
 	driver := mockcuda.Load(t)
-	share(t, func(r rig, segment cudaext.Ptr) {
-		equal(t, "a free under the importer is refused", r.Device().Free(segment) != nil, true)
-		_, first := driver.TakeViolations()
-		equal(t, "violation", first, "freed memory that another process has open")
-	})
+	shareBetweenProcesses(t)
+	if os.Getenv(importerVariable) != "" {
+		return
+	}
+	s := startSharing(t)
+	equal(t, "a free under the importer is refused", s.Device().Free(s.bufs[2].Ptr()) != nil, true)
+	n, first := driver.TakeViolations()
+	equal(t, "violation", fmt.Sprint(n, " ", first), "1 freed memory that another process has open")
+	must(t, s.finish())
 }
 
 func TestTwoProcessesShareBuffersOnAGPU(t *testing.T) {
@@ -105,6 +177,6 @@ func TestTwoProcessesShareBuffersOnAGPU(t *testing.T) {
 	if err != nil {
 		testenv.NoGPU(t, err)
 	}
-	share(t, func(r rig, _ cudaext.Ptr) { must(t, r.EmptyCache()) })
+	shareBetweenProcesses(t)
 	must(t, dev.Close())
 }

@@ -45,7 +45,8 @@ type OOMError struct {
 	Outside     int64 // held by anyone but this allocator
 	Reserved    int64
 	Allocated   int64
-	Pending     int64 // freed, and waiting for another stream
+	Pending     int64 // freed, and waiting for another stream or process
+	Leased      int64 // the part of Pending that another process has open
 	Idle        int64 // reserved, and not allocated, pending or kept for graphs
 	Graphs      int64 // free, but kept for CUDA graphs
 	LargestIdle int64 // the largest free block, on any stream
@@ -85,6 +86,7 @@ func (e *OOMError) Error() string {
 	d := oom.Diagnosis{Figures: e.details, Cause: oom.Cause(e.Cause), Advice: e.Advice}
 	d.Requested, d.Rounded, d.Total, d.Free, d.Outside = e.Requested, e.Rounded, e.Total, e.Free, e.Outside
 	d.Reserved, d.Allocated, d.Pending, d.Idle, d.Graphs = e.Reserved, e.Allocated, e.Pending, e.Idle, e.Graphs
+	d.Leased = e.Leased
 	d.LargestIdle, d.Limit, d.Headroom, d.Processes, d.Steps = e.LargestIdle, e.Limit, e.Headroom, e.Processes, e.Steps
 	d.Limits = convert(e.Limits, func(s Setting) settings.Setting { return settings.Setting(s) })
 	d.Holders, d.Pins, d.Quota = summaries(e.Holders), summaries(e.Pins), e.Quota
@@ -94,7 +96,7 @@ func (e *OOMError) Error() string {
 func newOOMError(d oom.Diagnosis, refusal error) *OOMError {
 	return &OOMError{
 		Cause: Cause(d.Cause), Requested: d.Requested, Rounded: d.Rounded, Total: d.Total, Free: d.Free, Outside: d.Outside,
-		Reserved: d.Reserved, Allocated: d.Allocated, Pending: d.Pending, Idle: d.Idle, Graphs: d.Graphs,
+		Reserved: d.Reserved, Allocated: d.Allocated, Pending: d.Pending, Leased: d.Leased, Idle: d.Idle, Graphs: d.Graphs,
 		LargestIdle: d.LargestIdle, Limit: d.Limit, Headroom: d.Headroom, Limits: settingsFrom(d.Limits),
 		Holders: holdersFrom(d.Holders), Pins: holdersFrom(d.Pins), Processes: d.Processes, Quota: d.Quota,
 		Growth: growthFrom(d.Step.Growth), Outlier: d.Step.Outlier,

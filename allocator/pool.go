@@ -48,7 +48,7 @@ func (a *Allocator) NewPool(label string, policy Policy) (*Pool, error) {
 	if policy > Pages {
 		return nil, fmt.Errorf("cualloc: there is no policy %d", policy)
 	}
-	scope, err := a.heap.NewPool(label, policy.factory(a.heap.Settings()))
+	scope, err := a.heap.NewPool(label, policy.factory(a.heap.Settings()), policy == Segments)
 	if err != nil {
 		return nil, err
 	}

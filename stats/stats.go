@@ -6,8 +6,8 @@
 //
 // Requested bytes are what callers asked for. Allocated bytes are the blocks
 // that they hold, after rounding. Active bytes add the blocks that were freed but
-// still wait for another stream; those also still count as requested. Reserved
-// bytes are what the driver has charged. The meanings are those of PyTorch's
+// still wait for another stream or process; those also still count as requested.
+// Reserved bytes are what the driver has charged. The meanings are those of PyTorch's
 // torch.cuda.memory_stats(), whose keys [Stats.Map] returns.
 package stats
 
@@ -81,6 +81,8 @@ type Stats struct {
 
 	// GraphBytes are free, but kept for the CUDA graphs that use them.
 	GraphBytes int64
+	// LeasedBytes are the part of [Stats.PendingBytes] that another process still has open.
+	LeasedBytes int64
 
 	Allocations   ByPool // blocks, as AllocatedBytes
 	Active        ByPool // blocks, as ActiveBytes
@@ -116,7 +118,7 @@ func (s Stats) IdleBytes() int64 {
 	return s.ReservedBytes.All.Current - s.ActiveBytes.All.Current - s.GraphBytes
 }
 
-// PendingBytes returns the bytes that were freed and wait for another stream.
+// PendingBytes returns the bytes that were freed and wait for another stream or process.
 func (s Stats) PendingBytes() int64 {
 	return s.ActiveBytes.All.Current - s.AllocatedBytes.All.Current
 }

@@ -30,6 +30,9 @@ func (s Stats) String() string {
 		fmt.Fprintf(&out, "Overflow: %d allocations on the host, which holds %s, and at the peak %s\n",
 			o.Allocations.Added, units.Format(o.ReservedBytes.Current), units.Format(o.ReservedBytes.Peak))
 	}
+	if s.LeasedBytes > 0 {
+		fmt.Fprintf(&out, "Freed, but open in other processes: %s\n", units.Format(s.LeasedBytes))
+	}
 	if s.Growables > 0 {
 		fmt.Fprintf(&out, "Growable buffers: %d\n", s.Growables)
 	}

@@ -200,7 +200,9 @@ func (d *Diagnosis) adviseOnShortfall() {
 		d.say("Rounding takes %s, which is more than is missing. Set %s to round less.", units.Format(waste), d.Fix)
 	case d.Capturing:
 		d.say("Nothing is released during a graph capture. Free %s or more and call EmptyCache before it, or capture a smaller batch.", short)
-	case d.Graphs+d.Pending >= d.Shortfall() && d.HasGraphs:
+	case d.leasesAreInTheWay():
+		d.say("Free %s or more, or use a smaller batch or model.", short)
+	case d.Graphs+d.Pending-d.Leased >= d.Shortfall() && d.HasGraphs:
 		d.say("Close the pool of a graph that is no longer needed, or use a smaller batch or model.")
 	case waste >= d.Shortfall():
 		d.say("Free %s or more, or use a smaller batch or model. Rounding takes %s, but less of it is not sure to be enough.", short, units.Format(waste))

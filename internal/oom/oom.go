@@ -43,7 +43,7 @@ type Figures struct {
 	Requested, Rounded                         int64
 	Total, Free, Outside                       int64
 	Reserved, Allocated, Pending, Idle, Graphs int64
-	LargestIdle, Limit, Headroom               int64
+	Leased, LargestIdle, Limit, Headroom       int64
 	Limits                                     []settings.Setting
 	Holders, Pins                              []holders.Summary
 	Processes                                  []cudaext.Process
@@ -112,6 +112,7 @@ func Diagnose(f Figures) Diagnosis {
 		return d
 	}
 	d.advise()
+	d.adviseOnLeases()
 	d.adviseOnSleep()
 	d.adviseOnOverflow()
 	return d

@@ -35,6 +35,9 @@ func (d *Diagnosis) Text() string {
 	if d.Graphs > 0 {
 		fmt.Fprintf(&out, ", %s kept for graphs until their pools are closed", f(d.Graphs))
 	}
+	if d.Leased > 0 {
+		line("Shared", "%s of the pending memory is still open in other processes", f(d.Leased))
+	}
 	if overflow := d.overflowLine(); overflow != "" {
 		line("Overflow", "%s", overflow)
 	}
@@ -91,6 +94,8 @@ func (d *Diagnosis) headline() string {
 		return d.fragmentsHeadline()
 	case d.NoFree != nil:
 		return fmt.Sprintf("the driver refused %s", request)
+	case d.leasesAreInTheWay():
+		return fmt.Sprintf("%s does not fit while other processes have %s of freed buffers open", request, f(d.Leased))
 	case d.Allocated == 0:
 		return fmt.Sprintf("%s is %s more than can be had, even with no live buffers", request, f(d.Shortfall()))
 	default:

@@ -23,7 +23,7 @@ var metrics = []metric{
 		func(r reading, of pool) int64 { return of(&r.RequestedBytes) }),
 	byPool("allocated_bytes", "Bytes in live buffers, after rounding.",
 		func(r reading, of pool) int64 { return of(&r.AllocatedBytes) }),
-	byPool("pending_bytes", "Bytes that were freed and wait for another stream.",
+	byPool("pending_bytes", "Bytes that were freed and wait for another stream or process.",
 		func(r reading, of pool) int64 { return of(&r.ActiveBytes) - of(&r.AllocatedBytes) }),
 	byPool("active_bytes", "Allocated and pending bytes.",
 		func(r reading, of pool) int64 { return of(&r.ActiveBytes) }),
@@ -42,6 +42,8 @@ var metrics = []metric{
 
 	gauge("largest_free_block_bytes", "The largest idle block of any stream or pool.",
 		func(r reading) int64 { return r.LargestFreeBytes }),
+	gauge("leased_bytes", "Pending bytes that another process still has open.",
+		func(r reading) int64 { return r.LeasedBytes }),
 	gauge("limit_bytes", "The most that the settings let the allocator reserve.",
 		func(r reading) int64 { return r.LimitBytes }),
 

@@ -53,7 +53,7 @@ func describe(v heap.View, b *heap.Block, allocating bool) buffer {
 	x := buffer{
 		Handle: v.HandleOf(b), holder: holders.Holding{Holder: ledger.HolderOf(b)}.Key(),
 		guarded: b.Data.Flags&ledger.Guarded != 0 && c.Arena.Awake(),
-		poison:  c.Arena.Awake() && !c.Arena.Graph, // a graph may go on reading it
+		poison:  c.Arena.Awake() && !c.Arena.Graph && b.Data.Flags&ledger.Leased == 0, // a graph or an importer may go on reading it
 	}
 	if !c.Stream.Retired() && (allocating || !c.Stream.Adopted()) {
 		x.stream = c.Stream.Handle()

@@ -3,6 +3,7 @@ package heap
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/cualloc/cualloc/blocks"
 	"github.com/cualloc/cualloc/internal/core/ledger"
@@ -20,6 +21,7 @@ type Arena struct {
 	Policy  Policy
 	Traits  Traits
 	Closed  bool
+	Shared  bool // its buffers may be exported
 	unowned [2]*Cache
 	streams map[*Stream]struct{} // those that have caches in a pool
 	waiters waiterSet
@@ -114,7 +116,7 @@ func (h *Heap) poolCaches(a *Arena, s *Stream) *[2]*Cache {
 }
 
 // NewPool adds an arena, and returns the scope that allocates from it and frees nothing.
-func (h *Heap) NewPool(label string, f *Factory) (*Scope, error) {
+func (h *Heap) NewPool(label string, f *Factory, shared bool) (*Scope, error) {
 	h.growth.Lock()
 	defer h.growth.Unlock()
 	if h.closed {
@@ -127,7 +129,7 @@ func (h *Heap) NewPool(label string, f *Factory) (*Scope, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s := &Scope{heap: h, Arena: h.newArena(policy), Label: h.holders.Label(nil, label)}
-	s.holder, s.Arena.Name = h.holders.Holder(s.Label, nil), s.Label.Name
+	s.holder, s.Arena.Name, s.Arena.Shared = h.holders.Holder(s.Label, nil), s.Label.Name, shared
 	h.emit(Event{Op: PoolOpened, Arena: s.Arena})
 	return s, nil
 }
@@ -169,6 +171,7 @@ func (h *Heap) closeArena(a *Arena) error {
 	for s := range a.streams {
 		s.leave(a) // its segments keep their caches for as long as they last
 	}
+	h.pollLeases(math.MaxInt)
 	policies, used := h.policies, map[Policy]bool{a.Policy: true}
 	for c := range a.Caches() {
 		used[c.Owner.(*Cache).Policy] = true

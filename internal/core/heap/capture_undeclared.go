@@ -165,5 +165,5 @@ func (h *Heap) dropGoneGraphs() {
 func (h *Heap) catchUp() {
 	h.noticeEnds()
 	h.dropGoneGraphs()
-	h.pollLeases()
+	h.pollLeases(routineLooks)
 }

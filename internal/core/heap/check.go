@@ -55,7 +55,7 @@ func (h *Heap) checkAwaited() error {
 			awaited[b]++
 		}
 	}
-	for b := range h.leasedBlocks {
+	for b := range h.leases.Lasting {
 		awaited[b]++
 	}
 	for b := range h.ledger.Blocks {

@@ -29,7 +29,7 @@ func TestCheckNoticesEachWrongCounter(t *testing.T) {
 				recorder, watched := record.New(h, dev)
 				h.Init(dev, watched, config, heap.Owner{Observer: recorder, Overflow: &overflow.Router{Heap: h}})
 				must(h.Start(policy))
-				pool, err := h.NewPool("pool", policy)
+				pool, err := h.NewPool("pool", policy, false)
 				must(err)
 				x, err := h.Alloc(4<<20, nil, pool)
 				must(err)

@@ -11,7 +11,8 @@ import (
 type Remains struct {
 	Live    holders.Amount
 	Holders []holders.Summary
-	Graphs  int // pools with a graph's memory
+	Graphs  int   // pools with a graph's memory
+	Leased  int64 // bytes that other processes have open
 	Err     error
 }
 
@@ -43,6 +44,7 @@ func (h *Heap) Close() (left Remains) {
 		left.Err = errors.Join(left.Err, err)
 	}
 	left.Err = errors.Join(left.Err, wrap(errors.Join(h.empty(), h.destroyEvents())))
+	left.Leased = h.Usage().Leased
 	return left
 }
 

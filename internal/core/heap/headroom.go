@@ -13,6 +13,7 @@ type Headroom struct {
 	PendingBytes             int64 // the part of Releasable and Available that takes a wait
 	Ceiling                  int64 // the most that the settings let be reserved
 	Buffers                  int64 // live
+	Leased                   int64 // bytes that are freed, and open in another process
 	Pending, Capturing       bool  // some event has yet to complete; a capture is open
 }
 
@@ -29,11 +30,12 @@ func (h *Heap) Headroom() (Headroom, error) {
 	u, config := h.Usage(), h.Settings()
 	room := min(u.Ceiling-u.Reserved, math.MaxInt64/2) // negative after a limit was lowered
 	o := Headroom{
-		Releasable: u.Releasable, Available: u.Idle, Ceiling: u.Ceiling, Buffers: u.Buffers,
+		Releasable: u.Releasable, Available: u.Idle, Ceiling: u.Ceiling, Buffers: u.Buffers, Leased: u.Leased,
 		Pending: u.HasPending && !u.Capturing, Capturing: u.Capturing,
 	}
 	if o.Pending {
-		o.PendingBytes, o.Releasable, o.Available = u.Pending, o.Releasable+u.Pending, o.Available+u.Pending
+		o.PendingBytes = u.Pending - u.Leased
+		o.Releasable, o.Available = o.Releasable+o.PendingBytes, o.Available+o.PendingBytes
 	}
 	o.WithoutOthers = o.Available + room
 	if !config.Oversubscribe || config.Headroom > 0 {

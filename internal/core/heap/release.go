@@ -97,6 +97,7 @@ func (h *Heap) release(keep int64, hostToo bool) error {
 	if keep <= h.putOff {
 		h.putOff = ledger.Unset
 	}
+	h.pollLeases(math.MaxInt)
 	policies, arenas := h.policies, h.View().Arenas()
 	if keep != nothing {
 		arenas = slices.DeleteFunc(arenas, (*Arena).OffDevice)

@@ -21,7 +21,7 @@ func (h *Heap) stats() stats.Stats {
 	s := h.ledger.Stats()
 	graphs, _ := h.graphBytes()
 	s.GraphBytes, s.Growables, s.Sleep.HostBytes = graphs[ledger.Small]+graphs[ledger.Large], int64(len(h.growables)), h.savedBytes
-	s.Collections, s.Driver = h.Pressure.Collector.Runs(), h.device.Calls()
+	s.LeasedBytes, s.Collections, s.Driver = h.leases.bytes, h.Pressure.Collector.Runs(), h.device.Calls()
 	s.Driver.RecordEvent += h.fences.Records
 	s.Driver.QueryEvent += h.fences.Queries
 	return s

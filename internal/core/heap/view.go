@@ -55,6 +55,7 @@ type Usage struct {
 	Limit         int64 // on reserved bytes, or Unset
 	Ceiling       int64 // the most that could be reserved with the device to ourselves
 	PeakRequested int64
+	Leased        int64 // pending, and open in another process
 	Idle          int64 // reserved, and neither active nor a graph's
 	Releasable    int64 // at most what could be released without a wait for pending frees
 
@@ -71,7 +72,7 @@ func (v View) Usage() Usage {
 	u := Usage{
 		Figures: l.Figures(), Overflow: l.Overflow(), Total: h.info.TotalBytes, Limit: l.Rules.Limit, Ceiling: l.Rules.Ceiling,
 		PeakRequested: l.PeakRequested(0), HasPending: h.fences.Busy(), HasGraphs: len(h.graphs) > 0, Capturing: h.capturing(),
-		TrimDue: h.trimDue(), Closed: h.closed,
+		TrimDue: h.trimDue(), Closed: h.closed, Leased: h.leases.bytes,
 	}
 	u.Idle, u.Releasable = h.idle()
 	return u

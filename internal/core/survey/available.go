@@ -194,6 +194,9 @@ func blank(v heap.View, s *heap.Stream) *Allocatable {
 	held := u.Active
 	if !f.Capturing {
 		held, f.retained = u.Allocated, map[*heap.Block]bool{}
+		for b := range v.LeasedBlocks {
+			f.retained[b], held = true, held+b.Size()
+		}
 		for _, a := range v.Arenas() {
 			for _, b := range a.Retained {
 				if !f.retained[b] && !heap.CacheOf(b).Arena.OffDevice() {

@@ -78,7 +78,7 @@ func addRequest(f *oom.Figures, v heap.View, config *settings.Config, r *heap.Re
 func counters(v heap.View, config *settings.Config) oom.Figures {
 	u := v.Usage()
 	f := oom.Figures{
-		Total: u.Total, Reserved: u.Reserved, Allocated: u.Allocated, Pending: u.Pending, Idle: u.Idle,
+		Total: u.Total, Reserved: u.Reserved, Allocated: u.Allocated, Pending: u.Pending, Leased: u.Leased, Idle: u.Idle,
 		Graphs: u.Reserved - u.Active - u.Idle, Limit: u.Limit, Headroom: config.Headroom,
 	}
 	if f.Limit == ledger.Unset {

@@ -119,7 +119,7 @@ func (c *call) serve() ([]heap.Handle, error) {
 	}
 }
 
-func noFreeCanCome(o heap.Headroom) bool { return o.Buffers == 0 && !o.Capturing }
+func noFreeCanCome(o heap.Headroom) bool { return o.Buffers == 0 && o.Leased == 0 && !o.Capturing }
 
 func (c *call) waitsForOthers(d heap.Need, o heap.Headroom) bool {
 	return c.heap.Settings().WaitForOthers && o.WithoutOthers >= d.Bytes && o.WithoutOthers > o.Available

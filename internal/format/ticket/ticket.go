@@ -14,12 +14,13 @@ import (
 	"math"
 	"math/rand/v2"
 
+	"github.com/cualloc/cualloc/internal/lease"
 	"github.com/cualloc/cualloc/internal/optional"
 )
 
 const (
 	magic   = "cualloc\x00"
-	version = 1
+	version = 2
 )
 
 // Ticket is a part of a segment. The zero value stands for the empty buffer.
@@ -27,6 +28,7 @@ type Ticket struct {
 	Device       string // its UUID
 	Handle       optional.MemoryHandle
 	Offset, Size int64
+	Lease        lease.ID
 	// Local says that this process wrote the bytes. Decode sets it.
 	Local bool
 }
@@ -36,6 +38,7 @@ type wire struct {
 	Device       [40]byte
 	Handle       optional.MemoryHandle
 	Offset, Size int64
+	Lease        lease.ID
 }
 
 // process is random, since processes in different containers can have one PID.
@@ -43,7 +46,7 @@ var process = rand.Uint64()
 
 // Encode returns the bytes to send.
 func (t Ticket) Encode() []byte {
-	w := wire{Process: process, Handle: t.Handle, Offset: t.Offset, Size: t.Size}
+	w := wire{Process: process, Handle: t.Handle, Offset: t.Offset, Size: t.Size, Lease: t.Lease}
 	copy(w.Device[:], t.Device)
 	data, _ := binary.Append(append([]byte(magic), version), binary.LittleEndian, w) // its size is fixed
 	return binary.LittleEndian.AppendUint32(data, crc32.ChecksumIEEE(data))
@@ -63,8 +66,9 @@ func Decode(data []byte) (Ticket, error) {
 		return Ticket{}, fmt.Errorf("there are %d bytes, and Buffer.Export gave %d", len(data), end+crc32.Size)
 	}
 	_, _ = binary.Decode(rest[1:], binary.LittleEndian, &w) // there are enough
-	if crc32.ChecksumIEEE(data[:end]) != binary.LittleEndian.Uint32(data[end:]) || w.Offset < 0 || w.Size < 0 || w.Offset > math.MaxInt64-w.Size {
+	if crc32.ChecksumIEEE(data[:end]) != binary.LittleEndian.Uint32(data[end:]) ||
+		w.Offset < 0 || w.Size < 0 || w.Offset > math.MaxInt64-w.Size || w.Lease >= lease.Limit {
 		return Ticket{}, errors.New("the bytes are damaged")
 	}
-	return Ticket{string(bytes.TrimRight(w.Device[:], "\x00")), w.Handle, w.Offset, w.Size, w.Process == process}, nil
+	return Ticket{string(bytes.TrimRight(w.Device[:], "\x00")), w.Handle, w.Offset, w.Size, w.Lease, w.Process == process}, nil
 }
