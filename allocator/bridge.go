@@ -10,7 +10,8 @@ func init() {
 	bridge.FreePtrOn = func(a any, ptr cudaext.Ptr, stream any) error {
 		return a.(*Allocator).heap.FreePtr(ptr, stream.(Stream).s, true)
 	}
-	bridge.OrderBefore = func(buffer, stream any) error { return buffer.(Buffer).x.OrderBefore(stream.(Stream).s) }
+	bridge.OrderBefore = func(buffer, stream any) error { return buffer.(Buffer).x.OrderBefore(stream.(Stream).s, false) }
+	bridge.HandOver = func(buffer, stream any) error { return buffer.(Buffer).x.OrderBefore(stream.(Stream).s, true) }
 	bridge.OrderAfter = func(buffer, stream any) error { return buffer.(Buffer).x.OrderAfter(stream.(Stream).s) }
 	bridge.Keep = func(buffer any) error { return buffer.(Buffer).x.Keep() }
 	bridge.StopTrace = func(a any) error {

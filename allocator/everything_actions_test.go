@@ -39,6 +39,7 @@ func init() {
 		{"FreePtr", 6, anyTime, (*worker).freeByPointer},
 		{"RecordStream", 8, anyTime, (*worker).changeStream},
 		{"scopes", 4, anyTime, (*worker).nestScopes},
+		{"hand-off", 4, anyTime, (*worker).handOff},
 		{"Collected", 1, anyTime, (*worker).dropCollected},
 		{"evictable buffer", 3, anyTime, (*worker).offerEvictable},
 		{"Retire", 2, anyTime, (*worker).retireStream},

@@ -81,7 +81,7 @@ func (t *Tensor) Lend(stream allocator.Stream) (Loan, error) {
 	if s.memory == nil {
 		return Loan{}, errorIn("Lend", errors.New("the tensor does not own its memory; lend a copy"))
 	}
-	err := e.handOver(s.buffer, stream)
+	err := bridge.HandOver(s.buffer, stream)
 	if err == nil && s.share == nil {
 		if err = e.memory.Escape(s.buffer); err == nil {
 			e.newShare(s, s.memory.Free)
@@ -95,23 +95,4 @@ func (t *Tensor) Lend(stream allocator.Stream) (Loan, error) {
 		Device: e.device.Info().Ordinal, Ptr: t.ptr(), Shape: t.Shape(), Strides: slices.Clone(t.strides),
 		Indices: t.indices, Buffer: s.buffer, Return: sync.OnceValue(s.share.drop), ordered: &stream,
 	}, nil
-}
-
-// handOver holds later work on stream until the engine's so far is done, and records the use. The
-// allocator would wait for the device if the engine's stream is adopted, but we know it to be alive.
-func (e *engine) handOver(buf allocator.Buffer, stream allocator.Stream) error {
-	if stream == e.stream || e.retired() {
-		return bridge.OrderBefore(buf, stream)
-	}
-	if err := buf.RecordStream(stream); err != nil {
-		return err
-	}
-	event, err := e.device.CreateEvent()
-	if err != nil {
-		return err
-	}
-	if err = e.device.RecordEvent(event, e.stream.Handle()); err == nil {
-		err = e.device.WaitEvent(stream.Handle(), event)
-	}
-	return errors.Join(err, e.device.DestroyEvent(event))
 }

@@ -4,9 +4,7 @@ import (
 	"errors"
 	"runtime"
 
-	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/internal/bridge"
-	"github.com/cualloc/cualloc/internal/optional"
 )
 
 // queue runs launch, which queues work on the memory of operands. They may have nil entries.
@@ -42,16 +40,5 @@ func (t *Tensor) overwrite(write func() error) error {
 		return err
 	}
 	err := write()
-	return errors.Join(err, t.engine.orderBefore(s.buffer))
-}
-
-// orderBefore holds later work on buf's own stream until the engine's so far is done.
-func (e *engine) orderBefore(buf allocator.Buffer) error {
-	err := bridge.OrderAfter(buf, e.stream)
-	if errors.Is(err, allocator.ErrCapture) {
-		if capture, _ := optional.Of(e.device).CaptureID(e.stream.Handle()); capture != 0 {
-			return nil // the work runs only when the graph is launched
-		}
-	}
-	return err
+	return errors.Join(err, bridge.OrderAfter(s.buffer, t.engine.stream))
 }

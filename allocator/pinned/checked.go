@@ -2,7 +2,6 @@ package pinned
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 
 	"github.com/cualloc/cualloc/allocator"
@@ -43,16 +42,5 @@ func (b Buffer) copyWith(other allocator.Buffer, stream allocator.Stream, queue 
 		return err
 	}
 	err = queue(other.Ptr(), stream.Handle())
-	return cmp.Or(err, b.owner.orderAfter(other, stream)) // also after an error, since the copy may be queued
-}
-
-// orderAfter holds later work on buf's own stream until that on stream so far is done.
-func (a *Allocator) orderAfter(buf allocator.Buffer, stream allocator.Stream) error {
-	err := bridge.OrderAfter(buf, stream)
-	if errors.Is(err, allocator.ErrCapture) {
-		if captured, _ := a.isCapturing(stream.Handle()); captured {
-			return nil // the work runs only when the graph is launched
-		}
-	}
-	return err
+	return cmp.Or(err, bridge.OrderAfter(other, stream)) // also after an error, since the copy may be queued
 }

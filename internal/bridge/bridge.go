@@ -16,7 +16,11 @@ var (
 	// records the use. If that one is adopted, and so may be gone, the host waits for the device.
 	OrderBefore func(buffer, stream any) error
 
-	// OrderAfter has the buffer's own stream wait for the work that is now queued on stream.
+	// HandOver is OrderBefore for a caller that knows the buffer's own stream to be alive or retired.
+	HandOver func(buffer, stream any) error
+
+	// OrderAfter has the buffer's own stream wait for the work that is now queued on stream. Work that
+	// stream has only captured is not waited for from outside that capture.
 	OrderAfter func(buffer, stream any) error
 
 	// Keep makes the buffer outlive its scopes and the Go collector. Only Free ends it.

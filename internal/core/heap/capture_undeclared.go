@@ -136,6 +136,8 @@ func (h *Heap) retainFreed(a *Arena, s *Stream, from, to blocks.Addr) {
 		return
 	}
 	switch c := CacheOf(b); {
+	case c.Growable != nil && !c.Growable.freed: // it was only emptied, and must be able to grow again
+		return
 	case b.Data.State == ledger.Pending:
 		b.Data.Awaited++
 	case c.IsFree(b):

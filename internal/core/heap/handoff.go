@@ -2,6 +2,8 @@ package heap
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"runtime"
 
 	"github.com/cualloc/cualloc/cudaext"
@@ -20,18 +22,32 @@ func (x Handle) Keep() error {
 	})
 }
 
+// errOutsideCapture says that the work to wait for runs only when a graph is launched.
+var errOutsideCapture = errors.New("nothing outside the capture can wait for it")
+
 // OrderBefore has s wait for the work that is now queued on the buffer's own stream, and records the use.
-func (x Handle) OrderBefore(s *Stream) error {
-	err := x.withStreams(s, func(h *Heap, own, s *Stream) error { return h.order(own, s, own) })
+// ownAlive says that the caller knows that stream to exist, even if it is adopted.
+func (x Handle) OrderBefore(s *Stream, ownAlive bool) error {
+	err := x.withStreams(s, func(h *Heap, own, s *Stream) error {
+		if ownAlive {
+			return h.order(own, s, nil)
+		}
+		return h.order(own, s, own)
+	})
 	if err != nil {
 		return err
 	}
 	return x.RecordStream(s)
 }
 
-// OrderAfter has the buffer's own stream wait for the work that is now queued on s.
+// OrderAfter has the buffer's own stream wait for the work that is now queued on s. What s has
+// only captured is left to whoever launches the graph.
 func (x Handle) OrderAfter(s *Stream) error {
-	return x.withStreams(s, func(h *Heap, own, s *Stream) error { return h.order(s, own, own) })
+	err := x.withStreams(s, func(h *Heap, own, s *Stream) error { return h.order(s, own, own) })
+	if errors.Is(err, errOutsideCapture) {
+		return nil
+	}
+	return err
 }
 
 // WaitForWrites waits on the host for the buffer's own stream, and those recorded on it.
@@ -109,11 +125,25 @@ func (h *Heap) orderOnDevice(first, then, unnamed *Stream, event cudaext.Event) 
 	to, canWait := then != nil && then.CapturedInto() != nil, valid(then)
 	h.mu.Unlock()
 
+	// A declared stream may not have joined its capture yet, and two captures may be open.
+	var fromID, toID uint64
+	if from {
+		fromID, _ = h.calls.CaptureID(first.Handle()) // the next call on it reports a failure
+	}
+	if to {
+		toID, _ = h.calls.CaptureID(then.Handle())
+	}
+	mayBegin := from && !to && (first == unnamed || then == nil) // on another goroutine
 	switch {
 	case err != nil:
 		return nil, err
-	case from && !to:
-		return nil, errorf(ErrCapture, "stream %d is being captured, so nothing outside the capture can wait for it", first.id)
+	case fromID != 0 && fromID != toID || mayBegin:
+		return nil, fmt.Errorf("%w: stream %d is being captured, so %w", ErrCapture, first.id, errOutsideCapture)
+	case (first.Handle() == 0 || then != nil && then.Handle() == 0) && h.legacyBlocked():
+		if toID != 0 { // the graph's launch follows the default stream, as that of any blocking stream does
+			return nil, nil
+		}
+		return nil, errorf(ErrCapture, "the default stream cannot be used while a blocking stream is captured")
 	case canRecord || from: // a captured stream is alive
 		err = h.device.RecordEvent(event, first.Handle())
 	case retired && known && last == 0:
@@ -123,10 +153,19 @@ func (h *Heap) orderOnDevice(first, then, unnamed *Stream, event cudaext.Event) 
 	default:
 		return h.waitUnlessCapturing, nil
 	}
-	if err == nil && (from || canWait && !to) {
+	if err == nil && (fromID != 0 || canWait && !to) {
 		return nil, h.device.WaitEvent(then.Handle(), event)
 	}
 	return func() error { return h.device.SynchronizeEvent(event) }, err
+}
+
+// legacyBlocked reports whether a blocking stream is captured, which any use of the legacy stream would ruin.
+func (h *Heap) legacyBlocked() bool {
+	graphs, err := h.device.Graphs()
+	if err == nil {
+		_, err = graphs.IsCapturing(cudaext.LegacyStream)
+	}
+	return errors.Is(err, errCaptureImplicit)
 }
 
 func (h *Heap) waitUnlessCapturing() error {

@@ -64,8 +64,7 @@ func (h *Heap) releaseIf(due func(View) bool, release func() error) (tried bool,
 	if !tried {
 		return false, nil
 	}
-	// The driver refuses to speak of the legacy stream while any blocking stream is captured.
-	if _, err := h.calls.CaptureID(cudaext.LegacyStream); errors.Is(err, errCaptureImplicit) {
+	if h.legacyBlocked() {
 		return false, nil
 	}
 	defer h.calls.Unrelax(h.calls.Relax())

@@ -189,4 +189,6 @@ func (d *hinted) Graphs() (cudaext.Graphs, error) { return noGraphs{}, nil }
 
 type noGraphs struct{ cudaext.Graphs }
 
+func (noGraphs) IsCapturing(cudaext.Stream) (bool, error) { return false, nil }
+
 func (noGraphs) Relaxed(f func() error) error { return f() }

@@ -26,6 +26,7 @@ type program struct {
 	sources   []source // by trace.Scope
 	quotas    []*quota // likewise; nil for the allocator and pools
 	captures  map[trace.Stream]func() error
+	closing   []*allocator.Pool // once no capture is open
 
 	reused cudaext.Stream // the handle of a stream that its owner has just destroyed, or 0
 
@@ -151,21 +152,36 @@ func (p *program) playOnScope(i int, e trace.Event, in trace.Scope) (err error) 
 		return scope.SetLimit(e.Bytes)
 	case line.Close:
 		if pool != nil {
-			return pool.Close()
+			p.closing = append(p.closing, pool)
+			return p.closePools()
 		}
 		p.sources[in], p.quotas[in] = nil, nil
 		return scope.Close()
 	case line.Capture:
 		return p.capture(pool, p.call(i))
 	case line.EndCapture:
-		defer delete(p.captures, e.Stream)
-		return p.captures[e.Stream]()
+		end := p.captures[e.Stream]
+		delete(p.captures, e.Stream)
+		return cmp.Or(end(), p.closePools())
 	case line.Sleep:
 		// Contents decide nothing, and this host may have less room for them than the run's.
 		return pool.Sleep(allocator.DiscardContents)
 	case line.Wake:
 		return p.wake(pool, e)
 	}
+	return err
+}
+
+// closePools waits for the end of all captures. In the run, the graph of an undeclared one may
+// have gone during another.
+func (p *program) closePools() (err error) {
+	if len(p.captures) > 0 {
+		return nil
+	}
+	for _, pool := range p.closing {
+		err = errors.Join(err, pool.Close())
+	}
+	p.closing = nil
 	return err
 }
 

@@ -1,0 +1,51 @@
+//go:build amd64 || arm64
+
+package allocator_test
+
+import (
+	"bytes"
+	"errors"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/cualloc/cualloc/allocator/pinned"
+	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/mockcuda"
+	"github.com/cualloc/cualloc/internal/testenv"
+)
+
+// cudaStreamCreate makes such streams, and any use of the legacy stream ruins their capture.
+func TestCaptureOfABlockingStreamOnTheMock(t *testing.T) {
+	if !testenv.InChild(t) {
+		return
+	}
+	driver := mockcuda.Load(t)
+	r := rigOnDriver(t)
+	dev := r.Device()
+	var handle cudaext.Stream
+	must(t, dev.Do(func() error {
+		equal(t, "cuStreamCreate", driver.Call("cuStreamCreate", uintptr(unsafe.Pointer(&handle)), 0), 0)
+		return nil
+	}))
+	s, err := r.AdoptStream(handle)
+	must(t, err)
+	graphs, err := dev.Graphs()
+	must(t, err)
+	host, err := pinned.New(dev)
+	must(t, err)
+	source, err := host.Alloc(probe)
+	must(t, err)
+	copy(source.Bytes(), bytes.Repeat([]byte{0x42}, probe))
+	buf := r.alloc(probe, legacy)
+	r.free(r.alloc(30*mib, legacy))
+
+	graph, err := graphs.Capture(handle, func() error {
+		must(t, r.Configure("release_after_idle:20ms"))
+		time.Sleep(80 * time.Millisecond)
+		return errors.Join(r.Configure("release_after_idle:off"), source.CopyToBuffer(buf, s))
+	})
+	must(t, err)
+	must(t, graphs.Launch(graph, handle))
+	must(t, wantBytes(dev, "the copy", buf.Ptr(), 0x42, handle))
+}
