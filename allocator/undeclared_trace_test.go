@@ -31,13 +31,14 @@ func (p *capturingProgram) undeclared(actions int) {
 		s, err = p.NewStream()
 	}
 	must(p.t, err)
+	var mayGrow bool
 	useIt := func() {
 		if p.random.IntN(4) > 0 {
 			p.keep(p.source().Alloc(p.size(), s))
 		} else if g, err := p.NewGrowable(gib, s); p.try(err) {
 			p.try(g.Resize(3 * mib))
 			p.try(g.Resize(p.random.Int64N(2) * mib))
-			p.growables = append(p.growables, g)
+			p.growables, mayGrow = append(p.growables, g), true
 		}
 	}
 	useIt()
@@ -54,7 +55,7 @@ func (p *capturingProgram) undeclared(actions int) {
 	p.graphs = append(p.graphs, graph)
 	if p.random.IntN(2) == 0 {
 		p.try(s.Retire())
-	} else if s.Handle() == handle {
+	} else if s.Handle() == handle && !mayGrow {
 		must(p.t, p.dev.DestroyStream(handle))
 	}
 }

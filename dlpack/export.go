@@ -26,7 +26,8 @@ var (
 
 // Export gives away a whole buffer of a, as a row-major tensor. Its deleter frees it, and no longer its
 // scope or the collector. consumer is the stream that will use it, which Export orders after the work
-// queued so far on the buffer's own. A slice, or the view of a growable buffer, is refused.
+// queued so far on the buffer's own; if that one is adopted, by a wait for the whole device.
+// A slice, or the view of a growable buffer, is refused.
 func Export(a *allocator.Allocator, buf allocator.Buffer, form Form, consumer allocator.Stream, t Type, shape ...int) (Managed, error) {
 	if a == nil {
 		return Managed{}, errors.New("dlpack: the allocator is nil")

@@ -14,6 +14,7 @@ import (
 //
 // If stream is not dst's own, the copy runs after the work queued there so far and before what is
 // queued there later. For a copy that overlaps with other work, allocate dst on stream.
+// If dst's own is adopted, and so may be gone, the call first waits for the whole device.
 func (b Buffer) CopyToBuffer(dst allocator.Buffer, stream allocator.Stream) error {
 	return b.copyWith(dst, stream, b.CopyToDevice)
 }

@@ -116,6 +116,7 @@ func (h *Heap) addAdopted(key adoptedKey) *Stream {
 
 // abandon retires a stream without its handle. It needs mu.
 func (h *Heap) abandon(s *Stream) {
+	h.noticeEnds() // its capture, if it had one, ended first
 	h.emit(Event{Op: Abandoning, Stream: s})
 	h.emit(Event{Op: Retired, Stream: s})
 	h.unlist(s)

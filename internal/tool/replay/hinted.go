@@ -184,7 +184,7 @@ func (d *hinted) CreateStream() (cudaext.Stream, error) { return d.nextHandle, n
 
 func (d *hinted) DestroyStream(cudaext.Stream) error { return nil }
 
-// Graphs has only the call that an allocator makes: a replay captures no work.
+// Graphs has only the calls that an allocator makes: a replay captures no work.
 func (d *hinted) Graphs() (cudaext.Graphs, error) { return noGraphs{}, nil }
 
 type noGraphs struct{ cudaext.Graphs }
