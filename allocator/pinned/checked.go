@@ -2,7 +2,6 @@ package pinned
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 
 	"github.com/cualloc/cualloc/allocator"
@@ -15,6 +14,7 @@ import (
 //
 // If stream is not dst's own, the copy runs after the work queued there so far and before what is
 // queued there later. For a copy that overlaps with other work, allocate dst on stream.
+// If dst's own is adopted, and so may be gone, the call first waits for the whole device.
 func (b Buffer) CopyToBuffer(dst allocator.Buffer, stream allocator.Stream) error {
 	return b.copyWith(dst, stream, b.CopyToDevice)
 }
@@ -43,16 +43,5 @@ func (b Buffer) copyWith(other allocator.Buffer, stream allocator.Stream, queue 
 		return err
 	}
 	err = queue(other.Ptr(), stream.Handle())
-	return cmp.Or(err, b.owner.orderAfter(other, stream)) // also after an error, since the copy may be queued
-}
-
-// orderAfter holds later work on buf's own stream until that on stream so far is done.
-func (a *Allocator) orderAfter(buf allocator.Buffer, stream allocator.Stream) error {
-	err := bridge.OrderAfter(buf, stream)
-	if errors.Is(err, allocator.ErrCapture) {
-		if captured, _ := a.isCapturing(stream.Handle()); captured {
-			return nil // the work runs only when the graph is launched
-		}
-	}
-	return err
+	return cmp.Or(err, bridge.OrderAfter(other, stream)) // also after an error, since the copy may be queued
 }

@@ -64,8 +64,7 @@ func (h *Heap) releaseIf(due func(View) bool, release func() error) (tried bool,
 	if !tried {
 		return false, nil
 	}
-	// The driver refuses to speak of the legacy stream while any blocking stream is captured.
-	if _, err := h.calls.CaptureID(cudaext.LegacyStream); errors.Is(err, errCaptureImplicit) {
+	if h.legacyBlocked() {
 		return false, nil
 	}
 	defer h.calls.Unrelax(h.calls.Relax())
@@ -97,6 +96,7 @@ func (h *Heap) release(keep int64, hostToo bool) error {
 	if keep <= h.putOff {
 		h.putOff = ledger.Unset
 	}
+	h.pollLeases(math.MaxInt)
 	policies, arenas := h.policies, h.View().Arenas()
 	if keep != nothing {
 		arenas = slices.DeleteFunc(arenas, (*Arena).OffDevice)
