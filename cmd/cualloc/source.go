@@ -56,7 +56,7 @@ func completeConfig(cmd *cobra.Command, cfg replay.Config, t *trace.Trace, path 
 			return cfg, fmt.Errorf("%s names the input, which the replay would overwrite: unset it for this command", key)
 		}
 	}
-	return cfg, cfg.Check()
+	return cfg.For(t), cfg.Check()
 }
 
 // ordinalFlag is a device, written as 1 or as cuda:1.

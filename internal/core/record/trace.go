@@ -334,14 +334,13 @@ func (t *tracer) reserved(bytes int64) {
 }
 
 // changedSettings returns the settings in force that a trace holds, as far as they are news to it.
+// The policy is not among them: it never changes.
 func (t *tracer) changedSettings() string {
 	before := t.settings
 	t.settings = t.r.heap.Settings()
 	var changed []string
 	for _, key := range line.Keys {
-		value := t.settings.Get(key).Value
-		// A device without virtual memory runs on segments, whatever the setting says.
-		if value != before.Get(key).Value && (key != "expandable_segments" || t.Main().Traits.Moves) {
+		if value := t.settings.Get(key).Value; value != before.Get(key).Value && key != settings.KeyPolicy {
 			changed = append(changed, key+":"+value)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/cualloc/cualloc/internal/core/heap"
 	"github.com/cualloc/cualloc/internal/core/ledger"
@@ -19,7 +20,7 @@ const standIn = 1 << 62
 func (t *tracer) begin(outside int64) {
 	u := t.Usage()
 	t.settings, _, _ = settings.Load(nil, nil) // which cannot fail
-	t.add(line.Line{Op: line.Device, Bytes: u.Total, Text: t.changedSettings()})
+	t.add(line.Line{Op: line.Device, Bytes: u.Total, Text: strings.TrimSuffix(t.policy()+","+t.changedSettings(), ",")})
 	t.setOutside(outside)
 	if cached := u.Idle + u.Pending; cached > 0 {
 		t.add(line.Line{Op: line.Cached, Bytes: cached})
@@ -53,6 +54,17 @@ func (t *tracer) begin(outside int64) {
 	for _, open := range t.Captures() {
 		t.capture(open)
 	}
+}
+
+// policy returns the setting of the policy in force.
+func (t *tracer) policy() string {
+	switch config := t.r.heap.Settings(); {
+	case config.AutoPages:
+		return settings.AutoPolicy
+	case t.Main().Traits.Moves:
+		return settings.PagesPolicy
+	}
+	return settings.PyTorchPolicy // also in place of True, on a device without virtual memory
 }
 
 func byID(a, b *heap.Stream) int { return cmp.Compare(a.ID(), b.ID()) }

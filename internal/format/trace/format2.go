@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/settings"
 )
 
 // mostCaptured bounds the streams that are captured at once, which the end of a capture walks.
@@ -235,7 +236,7 @@ func (b *Builder) hint(l line.Line) error {
 		if t.Run != nil || len(t.Events)+len(t.Hints) > 0 {
 			return errors.New(`"device" must be the first line; were two traces joined?`)
 		}
-		t.Run = &Run{Total: l.Bytes, Settings: l.Text}
+		t.Run = &Run{Total: l.Bytes, Settings: settings.OfFile(l.Text)}
 		_, err := Settings(l.Text)
 		return err
 	case line.Done:

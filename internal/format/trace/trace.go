@@ -55,7 +55,7 @@ type Hint struct {
 // Run is what a recording says of the run as a whole.
 type Run struct {
 	Total, Outside int64  // the device's size, and what others held at the start
-	Settings       string // at the start
+	Settings       string // at the start; they name the policy
 	Cached         int64  // idle bytes from before the start
 	Stopped        bool   // the recording has its end
 }
@@ -78,6 +78,8 @@ type Trace struct {
 
 	Format     int         // 0 if the text does not say, which reads as 1
 	Departures []Departure // of any replay
+	// PyTorchRules says that it was made of a snapshot whose run followed them.
+	PyTorchRules bool
 	// Holder, if not nil, names who made the allocation with an id.
 	Holder func(id uint64) string
 

@@ -17,7 +17,7 @@ func (t *Trace) Head(n int) *Trace {
 		_ = b.AddLine(l) // the start of a valid trace is valid
 	}
 	head := b.Finish()
-	head.Format, head.Departures, head.Holder = t.Format, t.Departures, t.Holder
+	head.Format, head.Departures, head.Holder, head.PyTorchRules = t.Format, t.Departures, t.Holder, t.PyTorchRules
 	return head
 }
 

@@ -79,13 +79,8 @@ func (s *search) ranWith(c *settings.Config) bool {
 
 // recordedSettings returns nil if the file has none, or they cannot be read.
 func recordedSettings(w *workload.Workload) *settings.Config {
-	var conf string
-	switch {
-	case w.Snapshot != nil:
-		conf = w.Snapshot.Conf
-	case w.Trace.Run != nil:
-		conf = w.Trace.Run.Settings
-	default:
+	conf := w.Settings()
+	if conf == "" {
 		return nil
 	}
 	// As PyTorch's variable, the string may have keys that are newer than we are.

@@ -3,12 +3,14 @@ package replay
 import (
 	"fmt"
 	"log/slog"
+	"os"
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
 	"github.com/cualloc/cualloc/internal/format/trace"
 	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/simconfig"
 	"github.com/cualloc/cualloc/internal/units"
 )
@@ -47,6 +49,26 @@ func AsRecorded(t *trace.Trace) Config {
 		return Config{Capacity: DefaultCapacity}
 	}
 	return Config{Capacity: run.Total, Outside: run.Outside, Confs: []string{run.Settings}}
+}
+
+// For returns c with PyTorch's rules if t is of a snapshot that followed them, unless c or its
+// environment chooses a policy.
+func (c Config) For(t *trace.Trace) Config {
+	inForce, err := c.settings() // a replay reports the error
+	if err == nil && t.PyTorchRules && inForce.Get(settings.KeyPolicy).Source == settings.SourceDefault {
+		c.Confs = append([]string{settings.PyTorchPolicy}, c.Confs...)
+	}
+	return c
+}
+
+// settings returns those in force. The allocator gives the warnings.
+func (c Config) settings() (*settings.Config, error) {
+	var lookupEnv func(string) (string, bool)
+	if c.UseEnvironment {
+		lookupEnv = os.LookupEnv
+	}
+	inForce, _, err := settings.Load(c.Confs, lookupEnv)
+	return inForce, err
 }
 
 // Check reports a capacity or an outside share that no device can have.

@@ -1,11 +1,6 @@
 package replay
 
-import (
-	"os"
-
-	"github.com/cualloc/cualloc/internal/format/trace"
-	"github.com/cualloc/cualloc/internal/settings"
-)
+import "github.com/cualloc/cualloc/internal/format/trace"
 
 // Report is the JSON form of a [Result]: the peer's fields in the peer's order,
 // and oom_cause, the modelled times, pages, overflow, refusals and departures.
@@ -42,11 +37,7 @@ type PageCounts struct {
 
 // Report returns the JSON form of r.
 func (r *Result) Report() (*Report, error) {
-	lookupEnv := func(string) (string, bool) { return "", false }
-	if r.Config.UseEnvironment {
-		lookupEnv = os.LookupEnv
-	}
-	inForce, _, err := settings.Load(r.Config.Confs, lookupEnv) // the allocator gave the warnings
+	inForce, err := r.Config.settings()
 	if err != nil {
 		return nil, err
 	}

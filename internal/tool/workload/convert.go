@@ -36,7 +36,7 @@ func FromSnapshot(s *snapshot.Snapshot) (*Workload, error) {
 	}
 	w := c.w
 	w.Trace = c.builder.Finish()
-	w.Trace.Departures, w.Trace.Holder = c.departures(), holderOf(w.Origins)
+	w.Trace.Departures, w.Trace.Holder, w.Trace.PyTorchRules = c.departures(), holderOf(w.Origins), w.underPyTorchRules()
 	for _, d := range w.Trace.Departures {
 		w.Notes = append(w.Notes, d.Message)
 	}

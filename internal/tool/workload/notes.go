@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/text"
 	"github.com/cualloc/cualloc/internal/tool/inspect"
 	"github.com/cualloc/cualloc/internal/units"
@@ -63,6 +64,7 @@ func (c *converter) departures() (list []trace.Departure) {
 		note(true, "unknown_events", "not replayed: %s with the unknown action %q", text.Count(c.unknown[action], "event"), text.Clip(string(action), 40))
 	}
 	note(len(actions) > mostNamed, "unknown_events", "not replayed: events with %s", text.Count(len(actions)-mostNamed, "more unknown action"))
-	note(s.Conf != "", "settings", "recorded with the settings %q, which a replay uses only if given them", text.Clip(s.Conf, 200))
+	conf := c.w.Settings()
+	note(conf != settings.AutoPolicy && conf != settings.PyTorchPolicy, "settings", "recorded with the settings %q, which a replay uses only if given them", text.Clip(s.Conf, 200))
 	return list
 }

@@ -12,10 +12,12 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/cualloc/cualloc/internal/format/input"
 	"github.com/cualloc/cualloc/internal/format/memviz"
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/text"
 	"github.com/cualloc/cualloc/internal/tool/inspect"
 	"github.com/cualloc/cualloc/internal/units"
@@ -31,6 +33,23 @@ type Workload struct {
 	// nil for a trace.
 	Origins []*snapshot.Origin
 	Notes   []string // what could not be replayed as it happened; safe to print
+}
+
+// Settings returns those of the recorded run, with the policy named, or "" if the file has none.
+func (w *Workload) Settings() string {
+	switch {
+	case w.Snapshot != nil:
+		return settings.OfFile(w.Snapshot.Conf)
+	case w.Trace.Run != nil:
+		return w.Trace.Run.Settings
+	}
+	return ""
+}
+
+// underPyTorchRules reports whether a snapshot is PyTorch's, or of a run that made its decisions.
+func (w *Workload) underPyTorchRules() bool {
+	conf := w.Settings()
+	return strings.Contains(conf, settings.PyTorchPolicy) || w.FromPyTorch() && !strings.Contains(conf, settings.AutoPolicy)
 }
 
 // Busiest lets [LoadDevice] choose the device.
