@@ -51,7 +51,7 @@ func TestSettingsAndTheirSources(t *testing.T) {
 }
 
 func TestConfigureAtRunTime(t *testing.T) {
-	r := newRig(t, gib, "")
+	r := newRig(t, gib, pytorch)
 	r.free(r.alloc(200*mib, legacy))
 	pin := r.alloc(10*mib, legacy)
 	must(t, r.Configure("max_split_size_mb:64,memory_limit:250MiB"))

@@ -22,7 +22,8 @@ func (w *worker) useForeignStream() bool {
 		return true
 	}
 	w.verify(h)
-	if len(w.held) > 0 && w.handOver(&w.held[0], s) {
+	if len(w.held) > 0 { // its use is noted even if the driver fails, so it must go before the stream
+		w.handOver(&w.held[0], s)
 		w.release(0)
 	}
 	return w.ok(h.Free())

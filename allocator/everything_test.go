@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -65,6 +66,7 @@ func runEverything(t *testing.T, conf string, seed uint64) {
 	c.closed.Store(true)
 	running.Wait()
 	equal(t, "Close reported the workers' buffers", leaked, true)
+	equal(t, "changed to pages under load", c.Stats().ChangedToPages, !strings.Contains(conf, "expandable_segments"))
 	equal(t, "calls were refused after Close", c.seen["refused"] > 0, true)
 
 	for keeper.evict() {

@@ -97,6 +97,8 @@ func (p *Pool) Close() error { return p.scope.ClosePool() }
 // graph uses for as long as the graph. From then on the pool serves only captures. A
 // later one reuses its memory, so graphs that share a pool must not run at the same time,
 // and each may overwrite the others' freed buffers.
+//
+// If f fails, the pool keeps nothing for this capture, so launch no graph that f made.
 func (p *Pool) Capturing(f func() error, streams ...Stream) (err error) {
 	if f == nil || len(streams) == 0 {
 		return fmt.Errorf("%w: Capturing needs a function and a stream", ErrCapture)
@@ -105,6 +107,9 @@ func (p *Pool) Capturing(f func() error, streams ...Stream) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, end()) }()
-	return f()
+	failed := true // also if f panics
+	defer func() { err = errors.Join(err, end(failed)) }()
+	err = f()
+	failed = err != nil
+	return err
 }

@@ -204,7 +204,7 @@ func TestTraceFailureIsReportedByStopAlone(t *testing.T) {
 
 func TestReading(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, gib, "memory_limit:500MiB", sim.Outside(24*mib))
+		r := newRig(t, gib, pytorch+",memory_limit:500MiB", sim.Outside(24*mib))
 		r.free(r.alloc(300*mib, legacy))
 		r.ResetPeaks()
 		r.MarkStep()

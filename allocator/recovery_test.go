@@ -57,7 +57,7 @@ func TestRecoveryStepsAreTheSameForALimitAndAFullDevice(t *testing.T) {
 		"":    "ask the driver, release oversize blocks, release the cache, search the cache again, ask for a smaller segment",
 		paged: "map idle or new pages, wait for pending frees and moves, release idle pages",
 	}
-	steps[thrifty] = steps[""]
+	steps[pytorch], steps[thrifty] = steps[""], steps[""] // pages are no use to the default here
 	eachBound(t, func(t *testing.T, r rig, conf string) {
 		held := r.alloc(80*mib, legacy)
 		equal(t, "steps", strings.Join(r.oom(40*mib, legacy).Steps, ", "), steps[conf])
@@ -253,7 +253,7 @@ func TestHitsDoNotWaitBehindACollection(t *testing.T) {
 }
 
 func TestFreeAtTheLastMomentIsNoError(t *testing.T) {
-	r := newRig(t, 100*mib, "")
+	r := newRig(t, 100*mib, pytorch)
 	held := r.alloc(80*mib, legacy)
 	r.dev.Intercept(func(c sim.Call) error {
 		if c == sim.CallMemInfo { // the error is being put together
@@ -268,7 +268,7 @@ func TestFreeAtTheLastMomentIsNoError(t *testing.T) {
 
 // The fault strikes each driver call of a failing allocation in turn.
 func TestStickyFaultIsReturnedAsItself(t *testing.T) {
-	for _, conf := range []string{"", paged, "memory_limit:150MiB", "headroom:50MiB", "headroom:50MiB," + paged, "no_caching:True"} {
+	for _, conf := range []string{"", pytorch, paged, "memory_limit:150MiB", "headroom:50MiB", "headroom:50MiB," + paged, "no_caching:True"} {
 		struck := map[sim.Call]bool{}
 		for at := 1; ; at++ {
 			dev := sim.New(200 * mib)

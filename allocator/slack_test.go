@@ -89,7 +89,7 @@ func TestSlackStopsTradingSegmentsInALoop(t *testing.T) {
 }
 
 func TestSlackStandsInForPages(t *testing.T) {
-	for conf, want := range map[string]int64{paged: 100 * mib, paged + ",segment_slack:off": gib, "": gib} {
+	for conf, want := range map[string]int64{paged: 100 * mib, paged + ",segment_slack:off": gib, pytorch: gib} {
 		r := withIdleSegment(t, conf, sim.NoVirtualMemory())
 		r.alloc(100*mib, legacy)
 		equal(t, "reserved with "+conf, r.Reserved(), want)

@@ -135,7 +135,7 @@ func TestPlacementAgreesWithNaiveTwin(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		dev := sim.New(rapid.Int64Range(20, 200).Draw(t, "capacity")*mib, sim.BookkeepingOnly())
 		w := &twin{Device: dev, t: t}
-		r := newRigOn(t, dev, w)
+		r := newRigOn(t, dev, w, allocator.WithConf(pytorch))
 		streams := rapid.SampledFrom([]allocator.Stream{legacy, legacy, r.stream(), r.stream()})
 		var bufs []allocator.Buffer
 		var pieces []*piece

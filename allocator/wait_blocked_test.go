@@ -27,8 +27,8 @@ var obstacles = map[string]func(r rig) (remove func()){
 	"pinned segment": func(r rig) func() {
 		p := r.pool(allocator.Segments)
 		r.free(allocIn(r.t, p, 120*mib, legacy))
-		pin, _, err := p.TryAlloc(2*mib, legacy) // Alloc might release the segment instead
-		must(r.t, err)
+		bulk, pin := allocIn(r.t, p, 118*mib, legacy), allocIn(r.t, p, 2*mib, legacy) // in this order no guard objects
+		r.free(bulk)
 		return func() { r.free(pin) }
 	},
 	"small pins everywhere": func(r rig) func() {

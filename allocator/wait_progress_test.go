@@ -31,7 +31,7 @@ func (r rig) waitInBubble(sizes ...int64) (servedWithin func(time.Duration)) {
 
 func TestWaiterUsesWhatARetiredStreamLeaves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, 110*mib, "")
+		r := newRig(t, 110*mib, pytorch)
 		s := r.stream()
 		for _, on := range []allocator.Stream{s, legacy} { // 38 MiB free and pinned on each
 			r.free(r.alloc(40*mib, on))
@@ -107,7 +107,7 @@ func TestWaiterHoldsNothingWhileAnotherStreamFinishes(t *testing.T) {
 }
 
 func TestWaiterFindsTheOrderThatTheCacheFits(t *testing.T) {
-	r := newRig(t, 66*mib, "")
+	r := newRig(t, 66*mib, pytorch)
 	r.free(r.alloc(30*mib, legacy), r.alloc(20*mib, legacy), r.alloc(16*mib, r.stream()))
 	before := r.dev.Count(sim.CallFree, sim.CallAlloc)
 	_, err := r.AllocWait(t.Context(), legacy, 12*mib, 18*mib, 18*mib)

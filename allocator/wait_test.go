@@ -284,7 +284,7 @@ func TestWaiterFindsRoomThatNoFreeAnnounces(t *testing.T) {
 }
 
 func TestWaiterIsIdleWhileItWaits(t *testing.T) {
-	r := newRig(t, 64*mib, "")
+	r := newRig(t, 64*mib, pytorch)
 	r.free(r.alloc(60*mib, legacy))
 	r.alloc(2*mib, legacy) // pins the segment, so there is room only on paper
 	start := time.Now()

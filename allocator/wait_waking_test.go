@@ -90,6 +90,7 @@ func TestCloseWaitsUntilAWaiterHasGivenBackItsPart(t *testing.T) {
 			return nil
 		}
 		behind := r.queueUp(r, legacy, mib)
+		pastTheQueue.Store(false) // on a slow machine, that call has written the trace
 		go func() { closed <- r.Close() }()
 		behind.fails(allocator.ErrClosed)
 		for range 1000 {

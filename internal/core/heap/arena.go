@@ -31,8 +31,10 @@ type Arena struct {
 	// Graph says that a captured graph uses the arena's memory, so that even its free
 	// blocks must stay where they are.
 	Graph      bool
-	Undeclared bool     // it was made for a capture that nobody declared
-	Retained   []*Block // freed, but used by the graph
+	Undeclared bool             // it was made for a capture that nobody declared
+	Retained   []*Block         // freed, but used by the graph
+	keepsOnly  [][2]blocks.Addr // while the rest is released after a failed capture
+	captures   int              // that were ever declared
 	// beforeCapture is the serial of the last allocation before its latest capture.
 	beforeCapture uint64
 }

@@ -52,8 +52,23 @@ func (p Backend) Captured(s *Stream) bool {
 	return s.CapturedInto() != nil
 }
 
-// CleanUp runs f, and if that fails, again whenever the cache is emptied.
-func (p Backend) CleanUp(f func() error) error { return p.h.cleanUp(f) }
+// CleanUp runs f, and if that fails, again whenever the cache is emptied. f also returns the bytes
+// of pages that it has yet to release, which count as reserved until then.
+func (p Backend) CleanUp(f func() (held int64, err error)) error {
+	var counted int64
+	return p.h.cleanUp(func() error {
+		held, err := f()
+		if held != counted {
+			p.h.Read(func(View) {
+				p.h.strayBytes += held - counted
+				p.h.ledger.CountPages([2]int64{ledger.Large: held - counted}, stats.Pages{})
+				p.h.refresh()
+			})
+		}
+		counted = held
+		return err
+	})
+}
 
 // WaitForPending waits for the events of pending frees. Grow may call neither it nor the next two.
 func (p Backend) WaitForPending() error { return p.h.waitForPending() }

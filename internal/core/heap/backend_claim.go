@@ -88,7 +88,7 @@ func (v Claim) Owned(arenas ...*Arena) (firsts []*Block) {
 	i := slices.IndexFunc(v.h.policies, func(p namedPolicy) bool { return p.factory == v.factory })
 	for _, a := range arenas {
 		for c := range a.Caches() {
-			if !a.Graph && c.Owner.(*Cache).Policy == v.h.policies[i].Policy {
+			if (!a.Graph || a.keepsOnly != nil) && c.Owner.(*Cache).Policy == v.h.policies[i].Policy {
 				for s := range c.Segments() {
 					firsts = append(firsts, s.First())
 				}
@@ -101,5 +101,7 @@ func (v Claim) Owned(arenas ...*Arena) (firsts []*Block) {
 
 // IdleSegments returns those of Owned that are one free block.
 func (v Claim) IdleSegments(arenas ...*Arena) []*Block {
-	return slices.DeleteFunc(v.Owned(arenas...), func(b *Block) bool { return !b.Whole() || !CacheOf(b).IsFree(b) })
+	return slices.DeleteFunc(v.Owned(arenas...), func(b *Block) bool {
+		return !b.Whole() || !CacheOf(b).IsFree(b) || v.Keeps(CacheOf(b).Arena, b.Addr(), b.End())
+	})
 }

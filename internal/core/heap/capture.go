@@ -23,7 +23,8 @@ func (h *Heap) isCapturing() bool {
 }
 
 // BeginCapture sends all allocations on the streams to the scope's pool, until end is called.
-func (s *Scope) BeginCapture(streams []*Stream) (end func() error, err error) {
+// A capture that has failed leaves no graph, so the pool keeps nothing for it.
+func (s *Scope) BeginCapture(streams []*Stream) (end func(failed bool) error, err error) {
 	h := s.heap
 	if _, err := h.device.Graphs(); err != nil {
 		return nil, wrap(err)
@@ -37,7 +38,7 @@ func (s *Scope) BeginCapture(streams []*Stream) (end func() error, err error) {
 	err = h.checkCapture(s.Arena, streams)
 	h.mu.Unlock()
 	if err == nil {
-		err = wrap(h.makeRoomForCapture())
+		err = wrap(h.makeRoomForCapture(s.Arena))
 	}
 	if err != nil {
 		return nil, err
@@ -63,8 +64,17 @@ func (s *Scope) BeginCapture(streams []*Stream) (end func() error, err error) {
 	if err := h.poll(); err != nil { // the last chance to reuse what is pending
 		return nil, err
 	}
-	h.openCapture(s.Arena, streams)
-	return func() error { return h.endCapture(streams) }, nil
+	a := s.Arena
+	a.captures++
+	before := holdOf(a)
+	h.openCapture(a, streams)
+	return func(failed bool) error {
+		err := h.endCapture(streams, failed)
+		if failed {
+			err = errors.Join(err, wrap(h.undoCapture(a, before)))
+		}
+		return err
+	}, nil
 }
 
 // openCapture needs mu.
@@ -119,19 +129,37 @@ func (h *Heap) checkCapture(a *Arena, streams []*Stream) error {
 }
 
 // makeRoomForCapture empties the cache if a quarter of the device is taken, and that adds
-// an eighth to what the capture, and all other streams meanwhile, can reserve. It needs waits.
-func (h *Heap) makeRoomForCapture() error {
+// an eighth to what the capture, and all other streams meanwhile, can reserve. Otherwise it
+// empties only that of the pool, which its first graph would keep without needing it. It needs waits.
+func (h *Heap) makeRoomForCapture(a *Arena) error {
 	o, err := h.Headroom()
-	if err != nil || o.Capturing || o.Room > min(o.Ceiling, h.info.TotalBytes)/4*3 || o.Releasable < max(o.Room/8, ledger.Granule) {
+	if err != nil || o.Capturing {
 		return err
 	}
-	return h.release(nothing, true)
+	if o.Room <= min(o.Ceiling, h.info.TotalBytes)/4*3 && o.Releasable >= max(o.Room/8, ledger.Granule) {
+		return h.release(nothing, true)
+	}
+	var due bool
+	h.Read(func(View) {
+		free, split := a.Inactive()
+		due = !a.Graph && free[ledger.Small]+free[ledger.Large]-split >= ledger.Granule && !h.askAll()
+	})
+	if !due {
+		return nil
+	}
+	defer h.calls.Unrelax(h.calls.Relax())
+	return a.Policy.Release([]*Arena{a}, All)
 }
 
 // endCapture ends the capture even with an error from the driver.
-func (h *Heap) endCapture(streams []*Stream) error {
+func (h *Heap) endCapture(streams []*Stream, failed bool) error {
 	h.growth.Lock()
 	h.lock()
+	ended := CaptureEnded
+	if failed {
+		ended = CaptureFailed
+	}
+	h.emit(Event{Op: ended, Stream: streams[0]})
 	err := h.closeCapture(streams, true)
 	keep := h.putOff
 	h.mu.Unlock()
@@ -141,7 +169,6 @@ func (h *Heap) endCapture(streams []*Stream) error {
 
 // closeCapture records the events that were put off, if the streams' handles are valid. It needs mu.
 func (h *Heap) closeCapture(streams []*Stream, valid bool) (err error) {
-	h.emit(Event{Op: CaptureEnded, Stream: streams[0]})
 	h.openCaptures = slices.DeleteFunc(h.openCaptures, func(open []*Stream) bool { return open[0] == streams[0] })
 	for _, s := range streams {
 		delete(h.captures, &s.queue)

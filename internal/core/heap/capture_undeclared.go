@@ -42,6 +42,7 @@ func (h *Heap) noticeEnds() {
 			return false
 		}
 		for _, s := range g.streams {
+			h.emit(Event{Op: CaptureEnded, Stream: s})
 			_ = h.closeCapture([]*Stream{s}, !s.Adopted()) // a failed recording only keeps blocks for longer
 		}
 		g.streams, h.undeclared = nil, append(h.undeclared, g)

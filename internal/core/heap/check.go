@@ -32,6 +32,7 @@ func (h *Heap) checkLedger() error {
 		}
 		pageBytes = reserved
 	}
+	pageBytes[ledger.Large] += h.strayBytes
 	var accounts []*ledger.Account
 	var saved int64
 	for a := range h.arenas {

@@ -72,6 +72,7 @@ const (
 	Woke          // Arena
 	CaptureBegan  // the last of [View.Captures]
 	CaptureEnded  // whose first stream is Stream
+	CaptureFailed // the same, and it left no graph
 )
 
 // emit needs mu.

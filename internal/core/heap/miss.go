@@ -183,6 +183,8 @@ func (h *Heap) grow(r *Request, policy Policy, step Step, searchFirst bool) erro
 	}
 	r.AddTried(step.Name)
 	h.owner.Observer.BeforeGrowth()
-	h.measureCard()
+	if err := h.measureCard(); err != nil {
+		return wrap(err)
+	}
 	return wrap(step.Grow(r))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/fault"
 	"github.com/cualloc/cualloc/internal/settings"
@@ -14,10 +15,13 @@ import (
 // for good once the device has refused and the cache has been released. Its streams keep their
 // caches of segments, whose free blocks still serve, and each of those gains a cache of pages.
 
+const mostProbes = 16
+
 // fallback is that change. Its fields change under growth and mu.
 type fallback struct {
 	to    *Factory // nil without the setting, or once it has been tried
 	pages Policy   // nil before the change
+	tries int
 	// news is the outcome, until a caller that holds no lock has told the owner.
 	news atomic.Pointer[error]
 }
@@ -52,7 +56,11 @@ func (h *Heap) fallBack(r *Request) error {
 	if !due {
 		return nil
 	}
-	if room, err := h.Headroom(); err == nil && room.Available < r.Size {
+	room, err := h.Headroom()
+	if fault.IsSticky(err) {
+		return err
+	}
+	if hopeless := err == nil && room.Available < r.Size; hopeless {
 		return nil
 	}
 	h.growth.Lock()
@@ -61,11 +69,14 @@ func (h *Heap) fallBack(r *Request) error {
 	if fault.IsSticky(noPages) {
 		return noPages
 	}
-	if errors.Is(noPages, ErrCapture) { // a later miss tries again
-		return nil
-	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.fallback.tries++
+	// A passing fault of the driver must not cost a long run its pages, so a later miss tries again.
+	refused := errors.Is(noPages, errors.ErrUnsupported) || errors.Is(noPages, cudaext.ErrNotSupported)
+	if again := noPages != nil && !refused && h.fallback.tries < mostProbes; again {
+		return nil
+	}
 	h.fallback.to, h.fallback.pages = nil, pages
 	h.fallback.news.Store(&noPages)
 	if noPages == nil {
@@ -96,14 +107,18 @@ func (h *Heap) announce(r *Request) {
 }
 
 // measureCard tells the waste threshold how much this allocator can really have. It needs growth.
-func (h *Heap) measureCard() {
+func (h *Heap) measureCard() error {
 	if config := h.Settings(); !config.AutoPages || h.fallback.pages != nil {
-		return
+		return nil
 	}
 	free, err := h.device.FreeMemory()
+	if fault.IsSticky(err) {
+		return Failed("asking for free memory", err)
+	}
 	if err == nil { // otherwise the last figure stands
 		h.Read(func(View) { h.ledger.SetCard(h.ledger.Reserved() + free - h.Settings().Headroom) })
 	}
+	return nil
 }
 
 // lastResort is the step after all of a policy's. It needs growth.

@@ -226,7 +226,11 @@ func (p *policy) claimIdle(arenas []*heap.Arena, enough int64) (runs []run, drai
 				if enough <= 0 {
 					return
 				}
-				if pages := p.idlePages(b, enough); len(pages) > 0 {
+				pages := p.idlePages(b, enough)
+				if kept := slices.IndexFunc(pages, func(pg *page) bool { return v.Keeps(c.Arena, pg.home, pg.end()) }); kept >= 0 {
+					pages = pages[:kept]
+				}
+				if len(pages) > 0 {
 					runs = append(runs, claimRun(v, b, pages))
 					enough -= runs[len(runs)-1].block.Size()
 				}

@@ -113,7 +113,12 @@ func (p *policy) isHopeless(f *filling, room, free int64) (bool, error) {
 		return true, nil
 	}
 	if err == nil {
-		err = p.backend.CleanUp(func() error { return p.vm.Release(handle) })
+		err = p.backend.CleanUp(func() (int64, error) {
+			if err := p.vm.Release(handle); err != nil {
+				return least, err
+			}
+			return 0, nil
+		})
 	}
 	return false, heap.Failed("asking for room", err)
 }

@@ -92,8 +92,12 @@ func TestSteps(t *testing.T) {
 		want:  state{reserved: 2, created: 1},
 	}, {
 		name:  "the last page is cut to fit",
+		calls: []step{alloc(76, "a")},
+		want:  state{reserved: 76, created: 11},
+	}, {
+		name:  "a modest request on a small card gets the smallest pages",
 		calls: []step{alloc(12, "a")},
-		want:  state{reserved: 12, created: 3},
+		want:  state{reserved: 12, created: 6},
 	}, {
 		name: "a free block at the end needs only the rest", conf: fixed,
 		before: []step{alloc(16, "a"), free("a")},

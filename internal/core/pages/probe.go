@@ -25,14 +25,15 @@ func probe(h heap.Backend) (err error) {
 		return err
 	}
 	var undo []func() error
+	var held int64
 	defer func() {
-		err = errors.Join(err, h.CleanUp(func() error {
+		err = errors.Join(err, h.CleanUp(func() (int64, error) {
 			for ; len(undo) > 0; undo = undo[:len(undo)-1] {
 				if err := undo[len(undo)-1](); err != nil {
-					return err
+					return held, err
 				}
 			}
-			return nil
+			return 0, nil
 		}))
 	}()
 
@@ -46,7 +47,13 @@ func probe(h heap.Backend) (err error) {
 	if err != nil {
 		return unlessBusy("creating a page", err)
 	}
-	undo = append(undo, func() error { return heap.Failed("releasing a page", vm.Release(handle)) })
+	held, undo = size, append(undo, func() error {
+		err := vm.Release(handle)
+		if err == nil {
+			held = 0
+		}
+		return heap.Failed("releasing a page", err)
+	})
 	if err := vm.Map(ptr, size, handle); err != nil {
 		return unlessBusy("mapping a page", err)
 	}

@@ -30,7 +30,7 @@ func (p *policy) regionSizes(c *heap.Cache, least int64) ([]int64, error) {
 	trial := generous + units.RoundUp(2*u.Total, p.unit)
 	ptr, err := p.vm.Reserve(trial)
 	if err == nil {
-		return sizes, heap.Failed("freeing addresses", p.backend.CleanUp(func() error { return p.vm.Unreserve(ptr, trial) }))
+		return sizes, heap.Failed("freeing addresses", p.backend.CleanUp(func() (int64, error) { return 0, p.vm.Unreserve(ptr, trial) }))
 	}
 	return slices.Compact(sizes[1:]), unlessScarce(err)
 }

@@ -88,6 +88,8 @@ func (t *tracer) observe(e heap.Event) {
 		t.capture(t.Captures()[len(t.Captures())-1])
 	case heap.CaptureEnded:
 		t.change(line.Line{Op: line.EndCapture, Stream: uint64(e.Stream.ID())})
+	case heap.CaptureFailed:
+		t.change(line.Line{Op: line.EndCapture, Stream: uint64(e.Stream.ID()), Flags: line.Aborted})
 	}
 }
 

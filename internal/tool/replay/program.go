@@ -25,7 +25,7 @@ type program struct {
 	growables map[trace.Slot]*allocator.Growable
 	sources   []source // by trace.Scope
 	quotas    []*quota // likewise; nil for the allocator and pools
-	captures  map[trace.Stream]func() error
+	captures  map[trace.Stream]func(aborted bool) error
 	closing   []*allocator.Pool // once no capture is open
 
 	reused cudaext.Stream // the handle of a stream that its owner has just destroyed, or 0
@@ -54,7 +54,7 @@ type stream struct {
 func (m *machine) newProgram(t *trace.Trace, cfg Config) (*program, error) {
 	p := &program{
 		machine: m, trace: t, hints: t.Hints, streams: make([]stream, len(t.Streams)), buffers: make([]allocator.Buffer, t.Slots),
-		growables: map[trace.Slot]*allocator.Growable{}, sources: make([]source, t.Scopes+1), captures: map[trace.Stream]func() error{},
+		growables: map[trace.Slot]*allocator.Growable{}, sources: make([]source, t.Scopes+1), captures: map[trace.Stream]func(aborted bool) error{},
 		quotas: make([]*quota, t.Scopes+1), overridden: map[string]bool{},
 	}
 	if p.sources[0] = m.allocator; t.Run == nil {
@@ -86,7 +86,7 @@ func (p *program) buffer(slot trace.Slot) allocator.Buffer {
 // close ends the captures that are open, which would keep their goroutines.
 func (p *program) close() {
 	for _, end := range p.captures {
-		_ = end()
+		_ = end(false)
 	}
 }
 
@@ -162,7 +162,7 @@ func (p *program) playOnScope(i int, e trace.Event, in trace.Scope) (err error) 
 	case line.EndCapture:
 		end := p.captures[e.Stream]
 		delete(p.captures, e.Stream)
-		return cmp.Or(end(), p.closePools())
+		return cmp.Or(end(e.Flags&line.Aborted != 0), p.closePools())
 	case line.Sleep:
 		// Contents decide nothing, and this host may have less room for them than the run's.
 		return pool.Sleep(allocator.DiscardContents)
@@ -257,20 +257,29 @@ func (p *program) retire(e trace.Event) error {
 	return s.Retire()
 }
 
+var errAborted = errors.New("the capture failed in the run")
+
 // capture leaves Capturing suspended until the event that ends it, since captures can overlap.
 func (p *program) capture(pool *allocator.Pool, call []trace.Event) (err error) {
 	streams := make([]allocator.Stream, len(call))
 	for i, e := range call {
 		streams[i] = p.streams[e.Stream].Stream
 	}
+	var outcome error
 	begin, end := iter.Pull(func(suspend func(struct{}) bool) {
-		err = pool.Capturing(func() error { suspend(struct{}{}); return nil }, streams...)
+		err = pool.Capturing(func() error { suspend(struct{}{}); return outcome }, streams...)
 	})
 	if _, open := begin(); open {
 		p.setCaptured(call, true)
-		p.captures[call[0].Stream] = func() error {
+		p.captures[call[0].Stream] = func(aborted bool) error {
+			if aborted {
+				outcome = errAborted
+			}
 			end()
 			p.setCaptured(call, false)
+			if errors.Is(err, errAborted) {
+				return nil
+			}
 			return err
 		}
 	}

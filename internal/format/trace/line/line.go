@@ -84,6 +84,8 @@ const (
 const (
 	Marked Flags = 1 // Step: MarkStep, which completes no work
 
+	Aborted Flags = 1 // EndCapture: it left no graph
+
 	Adopted   Flags = 1 // Stream
 	PerThread Flags = 2
 
@@ -150,7 +152,7 @@ var forms = [256]Form{
 	Close:      form("close SCOPE", "", ScopeField),
 	Limit:      form("limit SCOPE BYTES", "", ScopeField, AmountField),
 	Capture:    form("capture POOL STREAM", ",,also", ScopeField, StreamField),
-	EndCapture: form("end STREAM", "", StreamField),
+	EndCapture: form("end STREAM", "aborted", StreamField),
 	Sleep:      form("sleep POOL", "", ScopeField),
 	Wake:       form("wake POOL", ",,,failed,denied", ScopeField),
 	Trim:       form("trim BYTES", "", AmountField),

@@ -1,0 +1,189 @@
+package allocator_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/cualloc/cualloc/allocator"
+	"github.com/cualloc/cualloc/cudaext/sim"
+)
+
+var virtualCalls = []sim.Call{sim.CallReserve, sim.CallCreate, sim.CallMap}
+
+func TestAProgramWithRoomSeesNoPage(t *testing.T) {
+	r := newRig(t, 8*gib, "", sim.BookkeepingOnly())
+	for size := mib; size < 2*gib; size *= 2 {
+		r.free(r.alloc(size, legacy))
+	}
+	r.oom(9*gib, legacy) // pages would be no use
+	must(t, r.EmptyCache())
+	equal(t, "virtual memory calls", r.dev.Count(virtualCalls...), 0)
+}
+
+func TestASmallBufferDoesNotPinALargeSegment(t *testing.T) {
+	for name, c := range map[string]struct {
+		card    int64
+		conf    string
+		outside int64
+		pins    bool
+	}{
+		"a roomy card":           {card: 1024 * gib, pins: true},
+		"a tight card":           {card: 16 * gib},
+		"a limit":                {card: 1024 * gib, conf: "memory_limit:16GiB"},
+		"headroom":               {card: 1024 * gib, conf: "headroom:1008GiB"},
+		"another process":        {card: 1024 * gib, outside: 1008 * gib},
+		"PyTorch's rules":        {card: 16 * gib, conf: pytorch, pins: true},
+		"the user's own maximum": {card: 16 * gib, conf: "max_split_size_mb:12000", pins: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, c.card, c.conf, sim.BookkeepingOnly(), sim.Outside(c.outside))
+			large := r.alloc(10*gib, legacy)
+			r.free(large)
+			equal(t, "it lies in the large segment", r.alloc(30*mib, legacy).Ptr() == large.Ptr(), c.pins)
+		})
+	}
+}
+
+func TestTryAllocSplitsWhatItCannotRelease(t *testing.T) {
+	r := newRig(t, gib, "", sim.BookkeepingOnly())
+	r.free(r.alloc(gib, legacy))
+	_, ok, err := r.TryAlloc(30*mib, legacy)
+	must(t, err)
+	equal(t, "served", ok, true)
+}
+
+func TestEveryKindOfMissChangesToPagesOnce(t *testing.T) {
+	for name, miss := range map[string]func(rig, *allocator.Pool) error{
+		"Alloc": func(r rig, _ *allocator.Pool) error { return r.allocAndFree(600 * mib) },
+		"AllocWait": func(r rig, _ *allocator.Pool) error {
+			bufs, err := r.AllocWait(context.Background(), legacy, 600*mib)
+			must(r.t, err)
+			return bufs[0].Free()
+		},
+		"Resize": func(r rig, _ *allocator.Pool) error {
+			g, err := r.NewGrowable(gib, legacy)
+			must(r.t, err)
+			return errors.Join(g.Resize(600*mib), g.Free())
+		},
+		"Wake": func(r rig, p *allocator.Pool) error {
+			return errors.Join(p.Wake(context.Background()), p.Sleep(allocator.DiscardContents))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var log strings.Builder
+			dev := sim.New(gib, sim.BookkeepingOnly())
+			r := newRigOn(t, dev, dev, allocator.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+			pool := r.pool(allocator.Pages)
+			allocIn(t, pool, 600*mib, legacy)
+			must(t, pool.Sleep(allocator.DiscardContents))
+			for range 2 {
+				other := r.stream()
+				r.free(r.alloc(700*mib, other))
+				must(t, miss(r, pool))
+				equal(t, "changed", r.Stats().ChangedToPages, true)
+				r.check()
+			}
+			equal(t, "log lines", strings.Count(log.String(), "\n"), 1)
+		})
+	}
+}
+
+// changeToPages leaves the cache empty, but for pinned segments.
+func (r rig) changeToPages(card int64) {
+	size := (card - r.Reserved()) / 4 * 3
+	r.free(r.alloc(size, r.stream()))
+	r.free(r.alloc(size, r.stream()))
+	equal(r.t, "changed", r.Stats().ChangedToPages, true)
+	must(r.t, r.EmptyCache())
+}
+
+func TestOldSegmentsServeAfterTheChangeAndPoolsKeepTheirs(t *testing.T) {
+	r := newRig(t, gib, "", sim.BookkeepingOnly())
+	pool, pin := r.pool(allocator.Segments), r.alloc(2*mib, legacy)
+	r.changeToPages(gib)
+	beside := r.alloc(4*mib, legacy)
+	equal(t, "beside the pin", beside.Ptr(), pin.Ptr().Add(2*mib))
+	maps := r.dev.Count(sim.CallMap)
+	allocIn(t, pool, 50*mib, legacy)
+	equal(t, "mappings for a pool of segments", r.dev.Count(sim.CallMap), maps)
+	r.free(pin, beside)
+	r.alloc(gib-50*mib, legacy) // the old segment goes back
+}
+
+func TestTheChangeWaitsForTheEndOfACapture(t *testing.T) {
+	r := newRig(t, gib, "", sim.BookkeepingOnly())
+	r.free(r.alloc(100*mib, r.stream()))
+	r.during(r.pool(allocator.Segments), func() {
+		r.oom(gib-50*mib, legacy)
+		equal(t, "changed", r.Stats().ChangedToPages, false)
+	}, r.stream())
+	r.alloc(gib-50*mib, legacy)
+	equal(t, "changed", r.Stats().ChangedToPages, true)
+}
+
+func TestWithoutVirtualMemoryTheDefaultTrims(t *testing.T) {
+	r := newRig(t, gib, "", sim.BookkeepingOnly(), sim.NoVirtualMemory())
+	r.free(r.alloc(700*mib, r.stream()))
+	r.alloc(700*mib, legacy)
+	equal(t, "changed", r.Stats().ChangedToPages, false)
+	equal(t, "segment_slack", r.setting("segment_slack").Value, "0.03")
+}
+
+func TestASmallRequestTakesALargeIdlePieceBeforeItFails(t *testing.T) {
+	for _, conf := range []string{"", pytorch} {
+		r := newRig(t, 24*mib, conf)
+		r.alloc(2*mib, legacy)
+		for range 22 * mib / (32 << 10) {
+			r.alloc(32<<10, legacy)
+		}
+		r.oom(512, legacy)
+	}
+}
+
+func TestAnotherAllocatorsIdleCacheIsReleased(t *testing.T) {
+	eachPolicy(t, func(t *testing.T, conf string) {
+		dev, elsewhere := sim.New(24*gib, sim.BookkeepingOnly()), newRig(t, 24*gib, conf, sim.BookkeepingOnly())
+		elsewhere.free(elsewhere.alloc(gib, legacy))
+		var both [2]rig
+		for i := range both {
+			a, err := allocator.New(dev, allocator.WithoutEnvironment(), allocator.WithConf(conf), allocator.WithLogger(slog.New(slog.DiscardHandler)))
+			must(t, err)
+			both[i] = rig{a, t, dev}
+		}
+		both[0].free(both[0].alloc(16*gib, legacy))
+		both[1].free(both[1].alloc(16*gib, legacy))
+		both[0].alloc(512, legacy) // so that a waiter has something to wait for
+		_, err := both[0].AllocWait(t.Context(), legacy, 16*gib)
+		must(t, err)
+		equal(t, "reserved on another device", elsewhere.Reserved(), gib)
+	})
+}
+
+func TestAGraphKeepsOnlyWhatItsCaptureTouched(t *testing.T) {
+	eachPolicyAndPool(t, func(t *testing.T, conf string, policy allocator.Policy) {
+		r := newRig(t, 80*gib, conf, sim.BookkeepingOnly())
+		pool, s := r.pool(policy), r.stream()
+		capture := func(size int64, outcome error) {
+			input := r.alloc(gib, s)
+			wantErr(t, pool.Capturing(func() error {
+				r.free(r.alloc(size, s))
+				if outcome != nil {
+					r.free(input)
+				}
+				return outcome
+			}, s), outcome)
+			_ = input.Free() // unless the capture has
+			must(t, r.EmptyCache())
+		}
+		capture(2*gib, errInjected)
+		equal(t, "reserved after a failed capture", r.Reserved(), 0)
+		r.free(allocIn(t, pool, 5*gib, s))
+		capture(100*mib, nil)
+		equal(t, "reserved for the graph", r.Reserved(), 100*mib)
+		capture(2*gib, errInjected)
+		equal(t, "reserved after a second that failed", r.Reserved(), 100*mib)
+	})
+}
