@@ -61,7 +61,7 @@ func TestLeakAmongDroppedBuffersIsNamedInTime(t *testing.T) {
 			if left < 35 || g.StepsLeft < left-4 || g.StepsLeft > left+4 {
 				t.Errorf("at step %d it gave %d more steps, and there were %d", first.Step, g.StepsLeft, left)
 			}
-			equal(t, "warnings", strings.Count(log.String(), "WARN"), 1)
+			equal(t, "warnings", strings.Count(log.String(), "\n")-strings.Count(log.String(), "comes in pages"), 1)
 			mentions(t, log.String(), site)
 			runtime.KeepAlive(kept)
 		}
