@@ -28,7 +28,7 @@ const (
 	CauseExternal Cause = "external"
 	// CauseFragmentation: idle and free memory cover the request, but not in one piece.
 	CauseFragmentation Cause = "fragmentation"
-	// CauseExhausted: live buffers leave too little.
+	// CauseExhausted: live buffers leave too little, or only crumbs that no packing would recover.
 	CauseExhausted Cause = "exhausted"
 )
 
@@ -67,6 +67,9 @@ type OOMError struct {
 	Growth  *Growth
 	Outlier bool
 
+	// ChangedToPages says that expandable_segments:auto had changed to pages, at this request or before.
+	ChangedToPages bool
+
 	Steps  []string // the steps of recovery that were tried
 	Advice []string
 	// Fix is the settings that the advice recommends, for WithConf or CUALLOC_CONF,
@@ -89,7 +92,7 @@ func (e *OOMError) Error() string {
 	d.Leased = e.Leased
 	d.LargestIdle, d.Limit, d.Headroom, d.Processes, d.Steps = e.LargestIdle, e.Limit, e.Headroom, e.Processes, e.Steps
 	d.Limits = convert(e.Limits, func(s Setting) settings.Setting { return settings.Setting(s) })
-	d.Holders, d.Pins, d.Quota = summaries(e.Holders), summaries(e.Pins), e.Quota
+	d.Holders, d.Pins, d.Quota, d.ChangedToPages = summaries(e.Holders), summaries(e.Pins), e.Quota, e.ChangedToPages
 	return d.Text()
 }
 
@@ -99,7 +102,7 @@ func newOOMError(d oom.Diagnosis, refusal error) *OOMError {
 		Reserved: d.Reserved, Allocated: d.Allocated, Pending: d.Pending, Leased: d.Leased, Idle: d.Idle, Graphs: d.Graphs,
 		LargestIdle: d.LargestIdle, Limit: d.Limit, Headroom: d.Headroom, Limits: settingsFrom(d.Limits),
 		Holders: holdersFrom(d.Holders), Pins: holdersFrom(d.Pins), Processes: d.Processes, Quota: d.Quota,
-		Growth: growthFrom(d.Step.Growth), Outlier: d.Step.Outlier,
+		Growth: growthFrom(d.Step.Growth), Outlier: d.Step.Outlier, ChangedToPages: d.ChangedToPages,
 		Steps: d.Steps, Advice: d.Advice, Fix: d.Fix, refusal: refusal, details: d.Figures,
 	}
 }
@@ -131,6 +134,9 @@ func (a *Allocator) figures(r *heap.Request) (oom.Figures, error) {
 	}
 	_, noPages := a.device.VirtualMemory()
 	f.CanUsePages = noPages == nil && !f.InPool && !f.Capturing && !f.Config.ExpandableSegments && !f.Config.NoCaching
+	if noPages != nil || f.Config.NoCaching {
+		f.PoolCanUsePages, f.IdleInPools = false, 0
+	}
 	f.Movable, f.Step = pages.Movable(idle), a.steps.Unfinished(f.Allocated+f.Overflow.Allocated+f.Rounded)
 	if _, noHost := a.device.HostMemory(); noHost != nil {
 		f.Overflow.Refusal = noHost

@@ -145,7 +145,7 @@ Driver    modelled time in the driver, without waits, %s
 Waits     how often the host waits for the device there; the ranking counts each as 1 ms
 Reserved  the peak with memory to spare; Roomy is the modelled time in the driver then
 PyTorch   its card, which is larger where only our further recovery steps complete the workload;
-          - does not carry over: our pages, segment_slack, or a threshold that PyTorch ignores without a fraction
+          - does not carry over: our defaults, our pages, segment_slack, or a threshold that PyTorch ignores without a fraction
 
 `, where)
 }
@@ -166,21 +166,21 @@ func writeRecommendation(b *bytes.Buffer, r *tune.Result) {
 		}
 		return
 	}
+	if r.DefaultsSuffice {
+		b.WriteString(describeSufficiency(r))
+	}
 	fmt.Fprintf(b, "The best needs %s, and takes %s of modelled driver time", describeCard(best.MinCapacity), millis(best.DriverMicros))
 	for _, o := range r.Ranked[1:] {
 		if o.Conf != "" {
 			continue
 		}
 		fmt.Fprintf(b, ".\nThe defaults need %s, and take %s", units.Format(o.MinCapacity), millis(o.DriverMicros))
-		if r.Capacity > 0 && o.Fits {
-			fmt.Fprintf(b, ". They already fit %s", units.Format(r.Capacity))
-		}
 		if best.Reserved > o.Reserved {
 			fmt.Fprintf(b, ".\nWith memory to spare the best reserves %s more than they do, so on a shared card add a memory_limit", units.Format(best.Reserved-o.Reserved))
 		}
 	}
 	if o := r.Pages(); o != nil && best.PyTorch != tune.OurPages && o.MinCapacity > best.MinCapacity {
-		fmt.Fprintf(b, ".\nPages need %s at best, so turn expandable_segments off wherever it is set", units.Format(o.MinCapacity))
+		fmt.Fprintf(b, ".\nPages need %s at best, so remove expandable_segments:True wherever it is set", units.Format(o.MinCapacity))
 	}
 	fmt.Fprintf(b, ".\n\n  %s\n", exportLine("CUALLOC_CONF", best.Conf))
 	if o := r.Cheaper; o != nil {
@@ -189,9 +189,20 @@ func writeRecommendation(b *bytes.Buffer, r *tune.Result) {
 	}
 }
 
+func describeSufficiency(r *tune.Result) string {
+	switch {
+	case r.Capacity > 0:
+		return fmt.Sprintf("No setting is needed: the defaults already fit %s.\n", units.Format(r.Capacity))
+	case r.Best.Conf == "":
+		return "No setting is needed: the defaults are the best.\n"
+	}
+	return fmt.Sprintf("No setting is needed: the best saves only %s.\n", units.Format(r.Defaults().MinCapacity-r.Best.MinCapacity))
+}
+
 func writeForPyTorch(b *bytes.Buffer, r *tune.Result) {
 	fmt.Fprintf(b, "\n%s\n", map[tune.Carry]string{
 		tune.Same:          "The best carries over to PyTorch.",
+		tune.OurDefault:    "The best does not carry over to PyTorch, which has no expandable_segments:auto.",
 		tune.OurRecovery:   "The best does not quite carry over to PyTorch, which gives up before our last steps of recovery.",
 		tune.OurPages:      "The best does not carry over to PyTorch: its expandable_segments is another policy, worth trying there.",
 		tune.OurFeatures:   "The best does not carry over to PyTorch, which lacks some of the calls in this workload or treats them otherwise.",
@@ -202,10 +213,10 @@ func writeForPyTorch(b *bytes.Buffer, r *tune.Result) {
 	case o == nil:
 	case o.PyTorchFits:
 		fmt.Fprintf(b, "On segments PyTorch's smallest card is %s, with %s of modelled driver time:\n\n  %s\n",
-			units.Format(o.PyTorchMinCapacity), millis(o.PyTorchMicros), exportLine("PYTORCH_CUDA_ALLOC_CONF", o.Conf))
+			units.Format(o.PyTorchMinCapacity), millis(o.PyTorchMicros), exportLine("PYTORCH_CUDA_ALLOC_CONF", tune.ForPyTorch(o.Conf)))
 	default:
 		fmt.Fprintf(b, "On segments PyTorch does not fit %s. Its smallest card is %s, with %s.\n",
-			units.Format(r.Capacity), units.Format(o.PyTorchMinCapacity), cmp.Or(o.Conf, "the defaults"))
+			units.Format(r.Capacity), units.Format(o.PyTorchMinCapacity), cmp.Or(tune.ForPyTorch(o.Conf), "its defaults"))
 	}
 }
 

@@ -150,6 +150,7 @@ func (d *Diagnosis) adviseOnFragments() {
 		d.say("Allocate on the stream that has the idle memory, or use a smaller batch.")
 	case d.Obstacle == OtherPool:
 		d.say("Allocate from the pool that has the idle memory, free the buffers that pin it, or use a smaller batch.")
+	case d.PoolCanUsePages && d.IdleInPools > 0: // adviseOnPolicies has the remedy
 	case d.nearlyFull():
 		d.say("Free some buffers, or use a smaller batch or model. No setting is sure to help: even perfect packing would leave only %s to spare.",
 			units.Format(-d.Shortfall()))
@@ -162,7 +163,7 @@ func (d *Diagnosis) adviseOnFragments() {
 // splitThreshold returns a max_split_size_mb, in bytes, that would have kept enough
 // segments from being pinned, or 0. It is for devices that have no pages.
 func (d *Diagnosis) splitThreshold() int64 {
-	if !d.CanStopSplits || d.CanUsePages {
+	if !d.CanStopSplits || d.CanUsePages || d.PoolCanUsePages {
 		return 0
 	}
 	bySize := func(a, b PinnedSegment) int { return cmp.Compare(b.Size, a.Size) }
@@ -191,7 +192,7 @@ func (d *Diagnosis) adviseOnShortfall() {
 		fix, waste = append(fix, noDivisions), d.DivisionWaste
 	}
 	// Other sizes would lie otherwise, and only pages can use whatever that leaves idle.
-	if d.CanUsePages {
+	if d.CanUsePages && (!d.Config.AutoPages || d.UnsplitWaste > 0) {
 		fix, waste = append(fix, usePages), waste+d.UnsplitWaste
 	}
 	switch short := units.Format(d.Shortfall()); {
@@ -208,6 +209,8 @@ func (d *Diagnosis) adviseOnShortfall() {
 		d.say("Free %s or more, or use a smaller batch or model. Rounding takes %s, but less of it is not sure to be enough.", short, units.Format(waste))
 	case d.heldByProcesses() >= d.Shortfall():
 		d.say("No setting will help: have another process free %s or more, or use a smaller batch or model.", short)
+	case d.onlyCrumbs():
+		d.say("Free %s or more, or use a smaller batch or model. No setting is sure to help, since any packing leaves crumbs.", short)
 	case d.Shortfall() > d.Allocated:
 		d.say("No setting will help, and neither will freeing buffers: use a smaller batch or model, or a larger device.")
 	default:

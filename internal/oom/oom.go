@@ -61,13 +61,20 @@ type Figures struct {
 	Capturing   bool
 	HasGraphs   bool // some pool is a graph's
 	InPool      bool // the request is for a pool, whose policy no setting changes
-	// CanUsePages says that the request is not on pages, and that a setting would put it there.
+	// ChangedToPages says that expandable_segments:auto has made its change.
+	ChangedToPages bool
+	// CanUsePages says that a setting would put the request, or the buffers before it, on pages.
 	CanUsePages bool
 	// CanStopSplits says that max_split_size_mb is off, and would apply to the request.
 	CanStopSplits bool
 	// CanTrim says the same of segment_slack, and CanShrinkPages that the request is on
 	// pages that may be larger than the least.
 	CanTrim, CanShrinkPages bool
+
+	// PoolCanUsePages says that the request is for a pool of Segments, on a device that has pages.
+	PoolCanUsePages bool
+	// The idle bytes in the allocator's own segments, and in those of pools that could be on pages.
+	IdleInSegments, IdleInPools int64
 
 	Pieces   int64 // of idle memory
 	Movable  int64 // the idle bytes that pages could be expected to move
@@ -94,6 +101,7 @@ const (
 	OtherPool
 	Unsplit
 	SharedPages
+	OldSegments
 )
 
 // Diagnosis is the figures and what follows from them.
@@ -115,6 +123,10 @@ func Diagnose(f Figures) Diagnosis {
 	d.adviseOnLeases()
 	d.adviseOnSleep()
 	d.adviseOnOverflow()
+	if d.Fix != "" {
+		d.say("Add the setting to %s in the program's environment, or to allocator.WithConf in its code.", settings.EnvOwn)
+	}
+	d.adviseOnPolicies()
 	return d
 }
 
@@ -124,7 +136,7 @@ func (f *Figures) cause() Cause {
 		return Limit
 	case max(f.Requested, f.GrowsTo) > f.Total:
 		return Oversized
-	case f.Idle+wholeGranules(f.Free) >= f.Rounded && f.Shortfall() > 0:
+	case f.usableIdle()+wholeGranules(f.Free) >= f.Rounded && f.Shortfall() > 0:
 		return Limit
 	case 4*f.Outside >= f.Total && f.Idle+wholeGranules(f.Free+f.Outside) >= f.Rounded:
 		return External
@@ -149,7 +161,23 @@ func (f *Figures) roomIn(free int64) int64 {
 }
 
 // Shortfall is how much more memory the request needs, even with perfect packing.
-func (f *Figures) Shortfall() int64 { return f.Rounded - f.Idle - f.Room() + f.overLimit() }
+func (f *Figures) Shortfall() int64 { return f.Rounded - f.usableIdle() - f.Room() + f.overLimit() }
+
+// onlyCrumbs reports whether the request would fit only in idle memory that is too little for any
+// packing to recover: every policy leaves the ends of some pages or segments.
+func (f *Figures) onlyCrumbs() bool {
+	return f.Room() < f.Rounded && f.Rounded <= f.Idle+f.Room() && AreCrumbs(f.Idle, f.Reserved)
+}
+
+// AreCrumbs reports whether so little idle memory is what any allocator leaves.
+func AreCrumbs(idle, reserved int64) bool { return idle < max(reserved/1000, granule) }
+
+func (f *Figures) usableIdle() int64 {
+	if f.onlyCrumbs() {
+		return 0
+	}
+	return f.Idle
+}
 
 // overLimit is the reserved bytes that a lowered limit no longer allows to be used.
 func (f *Figures) overLimit() (bytes int64) {

@@ -1,6 +1,8 @@
 package oom
 
 import (
+	"strings"
+
 	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/units"
 )
@@ -22,16 +24,33 @@ func (d *Diagnosis) tighterPacking(room int64) packing {
 	// On the least pages, each of a stream's two caches strands the end of one.
 	fitsLeastPages := d.MovableInGranules+room-2*d.Streams*granule >= d.Rounded
 	switch {
-	case d.CanUsePages && d.Movable+room-(d.Streams-1)*strandedPerCache >= d.Rounded:
+	case d.ChangedToPages && d.CanUsePages && d.IdleInSegments > 0 && d.Movable+room-(d.Streams-1)*strandedPerCache >= d.Rounded:
+		return packing{usePages, "which uses pages from the start. Buffers from before the change to pages cannot move."}
+	case d.CanShrinkPages && d.MovableInGranules-d.IdleInSegments+room-2*d.Streams*granule >= d.Rounded:
+		return packing{useLeastPages, "which lets more of the idle memory move. " + finer}
+	case !d.ChangedToPages && d.CanUsePages && d.Movable+room-(d.Streams-1)*strandedPerCache >= d.Rounded:
 		return packing{usePages, "which moves idle memory to where it is needed."}
 	case d.CanUsePages && fitsLeastPages:
 		return packing{usePages + "," + useLeastPages, "which moves idle memory to where it is needed. " + finer}
-	case d.CanShrinkPages && fitsLeastPages:
-		return packing{useLeastPages, "which lets more of the idle memory move. " + finer}
 	case d.CanTrim && room+d.sparedBySlack() >= d.Rounded:
 		return packing{settings.UsualSegmentSlack, "which keeps smaller buffers out of large idle segments, and releases those."}
 	}
 	return packing{}
+}
+
+// adviseOnPolicies names what no setting can add: a pool's policy, and the default.
+func (d *Diagnosis) adviseOnPolicies() {
+	if d.Cause == Oversized || d.Capturing || d.Shortfall() > 0 || d.Room() >= d.Rounded {
+		return
+	}
+	switch {
+	case d.PoolCanUsePages && d.IdleInPools > 0:
+		d.say("Create this pool with allocator.Pages, whose idle memory can move. No setting changes a pool's policy.")
+	case d.IdleInPools+d.Room() >= d.Rounded:
+		d.say("Pools of Segments hold %s of the idle memory. Create them with allocator.Pages, which can give it up.", units.Format(d.IdleInPools))
+	case !d.Config.AutoPages && strings.HasPrefix(d.Fix, usePages):
+		d.say("Or try removing expandable_segments from the settings. The default keeps to segments until the device is full.")
+	}
 }
 
 // sparedBySlack estimates the idle bytes that segment_slack would have kept from being pinned.

@@ -38,6 +38,9 @@ func (d *Diagnosis) Text() string {
 	if d.Leased > 0 {
 		line("Shared", "%s of the pending memory is still open in other processes", f(d.Leased))
 	}
+	if d.ChangedToPages {
+		line("Policy", "changed to pages when the device first refused; %s is idle in the earlier segments", f(d.IdleInSegments))
+	}
 	if overflow := d.overflowLine(); overflow != "" {
 		line("Overflow", "%s", overflow)
 	}
@@ -96,6 +99,8 @@ func (d *Diagnosis) headline() string {
 		return fmt.Sprintf("the driver refused %s", request)
 	case d.leasesAreInTheWay():
 		return fmt.Sprintf("%s does not fit while other processes have %s of freed buffers open", request, f(d.Leased))
+	case d.onlyCrumbs():
+		return fmt.Sprintf("%s does not fit beside the live buffers, which leave only %s idle", request, f(d.Idle))
 	case d.Allocated == 0:
 		return fmt.Sprintf("%s is %s more than can be had, even with no live buffers", request, f(d.Shortfall()))
 	default:
@@ -121,6 +126,7 @@ func (d *Diagnosis) fragmentsHeadline() string {
 	why := map[Obstacle]string{
 		TooSmall:    "the largest piece is " + largest,
 		SharedPages: "it shares its pages with live buffers",
+		OldSegments: "live buffers pin it in segments from before the change to pages",
 		Unsplit:     "max_split_size_mb forbids splitting the piece that fits",
 		OtherStream: "the piece that fits belongs to another stream",
 		OtherPool:   "the piece that fits belongs to another pool",

@@ -57,7 +57,10 @@ func addRequest(f *oom.Figures, v heap.View, config *settings.Config, r *heap.Re
 		Reserved: u.Overflow.ReservedBytes.Current, Allocated: u.Overflow.AllocatedBytes.Current, Refusal: r.HostRefusal,
 	}
 	f.CanStopSplits = r.Cache.Segmented && rules.MaxSplit == ledger.Unset
-	f.CanTrim = r.Cache.Segmented && config.SegmentSlack < 0 && !rules.Uncached && !f.Capturing
+	f.ChangedToPages = config.AutoPages && v.Main().Traits.Moves
+	f.PoolCanUsePages = f.InPool && r.Cache.Segmented
+	// The default's guard has already done what segment_slack would.
+	f.CanTrim = r.Cache.Segmented && config.SegmentSlack < 0 && !config.AutoPages && !rules.Uncached && !f.Capturing
 	f.CanShrinkPages = !r.Cache.Segmented && !f.Capturing && config.PageSize != ledger.Granule
 
 	idle := addBlocks(f, v, r)
@@ -67,10 +70,21 @@ func addRequest(f *oom.Figures, v heap.View, config *settings.Config, r *heap.Re
 	}
 	f.Pins, f.Obstacle = pinsOf(idle, f.Idle), obstacleTo(r, idle)
 	for _, b := range idle {
-		if c := heap.CacheOf(b); c.Arena == v.Main() || c.Arena.Traits.Moves { // no setting changes a pool's policy
-			pieces = append(pieces, Piece{b.Size(), c.Kind})
-			f.MovableInGranules += max(b.Size()-ledger.Granule, 0) // half a page at each end is shared
+		c := heap.CacheOf(b)
+		if c.Segmented && c.Arena != v.Main() { // no setting changes a pool's policy
+			f.IdleInPools += b.Size()
+			continue
 		}
+		f.MovableInGranules += max(b.Size()-ledger.Granule, 0) // half a page at each end is shared
+		if c.Segmented {
+			f.IdleInSegments += b.Size()
+		}
+		if c.Segmented || !f.ChangedToPages { // otherwise pages have had their chance
+			pieces = append(pieces, Piece{b.Size(), c.Kind})
+		}
+	}
+	if f.Obstacle == oom.SharedPages && f.ChangedToPages && 2*f.IdleInSegments > f.Idle {
+		f.Obstacle = oom.OldSegments
 	}
 	return pieces
 }

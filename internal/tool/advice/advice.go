@@ -18,6 +18,7 @@ import (
 	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/tool/replay"
+	"github.com/cualloc/cualloc/internal/tool/tune"
 	"github.com/cualloc/cualloc/internal/tool/workload"
 )
 
@@ -62,6 +63,9 @@ func Of(w *workload.Workload, failed *replay.Result) (*Advice, error) {
 	}
 	if found != nil {
 		a.Fix, a.Conf, a.Overflow = changes(s.base, found.config), found.config.String(), found.overflow()
+		if s.pytorch {
+			a.Conf = tune.ForPyTorch(a.Conf)
+		}
 	}
 	if a.Caveat = caveat(w.Trace, failed); a.Caveat != "" {
 		a.say("This is a failure %s, so the program may need no change.", a.Caveat)

@@ -16,7 +16,7 @@ const unobserved = "history:off,record_stacks:off,snapshot_on_oom:off,trace_file
 const noLimits = settings.KeyFraction + ":off," + settings.KeyLimit + ":off," + settings.KeyHeadroom + ":off"
 
 // defaultPacking undoes every choice that the candidates of tune make.
-const defaultPacking = "expandable_segments:False,page_slack:auto,page_size:auto,segment_slack:off," +
+const defaultPacking = autoPages + ",page_slack:auto,page_size:auto,segment_slack:off," +
 	"max_split_size_mb:off,roundup_power2_divisions:off,garbage_collection_threshold:off"
 
 // packingOf returns what c has for those keys.
@@ -74,7 +74,7 @@ func changes(from, to *settings.Config) string {
 func pytorchAccepts(c *settings.Config) bool {
 	_, warnings, err := settings.Load(nil, asPyTorchVariable(c.String()))
 	_, caveats, _ := settings.Load([]string{c.String()}, nil)
-	return err == nil && !slices.ContainsFunc(warnings, func(w settings.Warning) bool {
+	return err == nil && !c.AutoPages && !slices.ContainsFunc(warnings, func(w settings.Warning) bool {
 		return !slices.ContainsFunc(caveats, func(c settings.Warning) bool { return c.Key == w.Key && c.Message == w.Message })
 	})
 }

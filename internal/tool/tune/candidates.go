@@ -2,11 +2,16 @@ package tune
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
-// candidate is a choice of settings. A zero field is the default.
+// onSegments asks for PyTorch's rules.
+const onSegments = "expandable_segments:False"
+
+// candidate is a choice of settings. With no field set it is PyTorch's defaults.
 type candidate struct {
+	auto         bool // our defaults
 	pages        bool
 	slack        string
 	pageSize     string
@@ -19,6 +24,7 @@ type candidate struct {
 
 // candidates has the plainer settings first, so that those win ties.
 var candidates = []candidate{
+	{auto: true},
 	{},
 	{pages: true},
 	{splitMiB: 2048}, {splitMiB: 1024}, {splitMiB: 512}, {splitMiB: 256}, {splitMiB: 128}, {splitMiB: 64}, {splitMiB: 32},
@@ -44,6 +50,11 @@ func Confs() []string {
 	return confs
 }
 
+// ForPyTorch returns conf without the setting that is PyTorch's default anyway.
+func ForPyTorch(conf string) string {
+	return strings.Join(slices.DeleteFunc(strings.Split(conf, ","), func(s string) bool { return s == onSegments }), ",")
+}
+
 // conf needs no quoting in a shell.
 func (c candidate) conf() string {
 	var parts []string
@@ -53,6 +64,7 @@ func (c candidate) conf() string {
 		}
 	}
 	add(c.pages, "expandable_segments", "True")
+	add(!c.pages && !c.auto, "expandable_segments", "False")
 	add(c.slack != "", "page_slack", c.slack)
 	add(c.pageSize != "", "page_size", c.pageSize)
 	add(c.segmentSlack != "", "segment_slack", c.segmentSlack)

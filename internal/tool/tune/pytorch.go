@@ -16,6 +16,7 @@ type Carry string
 // Whether a result carries over and, if not, why.
 const (
 	Same          Carry = "same"
+	OurDefault    Carry = "auto"      // PyTorch has no guard, and never changes to pages
 	OurRecovery   Carry = "recovery"  // PyTorch gives up sooner, and so needs another card
 	OurPages      Carry = "pages"     // PyTorch's expandable segments follow another policy
 	OurCollection Carry = "threshold" // PyTorch ignores the threshold without a fraction
@@ -25,6 +26,8 @@ const (
 
 func (c candidate) carry() Carry {
 	switch {
+	case c.auto:
+		return OurDefault
 	case c.pages:
 		return OurPages
 	case c.segmentSlack != "":

@@ -86,10 +86,10 @@ func evaluate(t *trace.Trace, c candidate, capacity int64) (*Outcome, error) {
 
 // infer is try, unless a completed trial on a larger card never went near this
 // capacity. Then the driver gives the same answers and no collection runs, so segments
-// do the same. Pages reserve addresses by the size of the card, and may not; nor may a
+// do the same. Pages and the default's guard go by the size of the card, and may not; nor may a
 // recording, which can hold pages or set a limit as a share.
 func (s *search) infer(capacity int64) trial {
-	if _, tried := s.trials[capacity]; tried || s.pages || s.beyondPyTorch || s.trace.Run != nil {
+	if _, tried := s.trials[capacity]; tried || s.pages || s.auto || s.beyondPyTorch || s.trace.Run != nil {
 		return s.try(capacity)
 	}
 	undisturbed := s.config.CeilingOn(capacity)

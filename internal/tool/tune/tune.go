@@ -62,6 +62,9 @@ type Result struct {
 	Capacity int64 `json:"capacity,omitempty"`
 	// Best is the first of Ranked, or nil if nothing completes on any device.
 	Best *Outcome `json:"best"`
+	// DefaultsSuffice says that no setting is needed: the defaults fit the given card, or
+	// if none was given, one that is close to Best's.
+	DefaultsSuffice bool `json:"defaults_suffice"`
 	// Cheaper needs a slightly larger card than Best and costs far less, or is nil.
 	Cheaper *Outcome `json:"cheaper"`
 	// PyTorch is the best that PyTorch can follow.
@@ -80,6 +83,19 @@ func (r *Result) Pages() *Outcome {
 	}
 	return nil
 }
+
+// Defaults returns the outcome with no setting, or nil.
+func (r *Result) Defaults() *Outcome {
+	if i := slices.IndexFunc(r.Ranked, (*Outcome).isDefault); i >= 0 {
+		return r.Ranked[i]
+	}
+	return nil
+}
+
+func (o *Outcome) isDefault() bool { return o.Conf == "" }
+
+// closeTo is by how much a card may exceed that of o, and still be close.
+func closeTo(o *Outcome) int64 { return max(o.MinCapacity/closeShare, closeBytes) }
 
 // Run tries every candidate on t. capacity is the card that the workload must fit, or
 // 0. progress, if not nil, is called after each candidate, never twice at once.
@@ -113,6 +129,9 @@ func Run(t *trace.Trace, capacity int64, progress func()) (*Result, error) {
 	}
 	r := rank(slices.DeleteFunc(outcomes, func(o *Outcome) bool { return o == nil }))
 	r.PeakLive, r.Capacity = t.PeakLive, capacity
+	if o := r.Defaults(); o != nil {
+		r.DefaultsSuffice = o.Fits && (capacity > 0 || o.MinCapacity <= r.Best.MinCapacity+closeTo(r.Best))
+	}
 	if r.Departures = append([]trace.Departure{}, t.Departures...); r.Best != nil {
 		r.Departures = append([]trace.Departure{}, r.Best.departures...)
 	}
@@ -135,7 +154,7 @@ func rank(outcomes []*Outcome) *Result {
 		})
 	}
 	slices.SortStableFunc(outcomes, func(a, b *Outcome) int {
-		return cmp.Or(trueFirst(a.Fits, b.Fits), cmp.Compare(a.MinCapacity, b.MinCapacity), byCost(a, b))
+		return cmp.Or(trueFirst(a.Fits, b.Fits), cmp.Compare(a.MinCapacity, b.MinCapacity), trueFirst(a.isDefault(), b.isDefault()), byCost(a, b))
 	})
 	first := outcomes[0]
 	within := func(bytes int64) []*Outcome {
@@ -146,7 +165,7 @@ func rank(outcomes []*Outcome) *Result {
 	r.Best = firstNotDear(within(0))
 	copy(outcomes[1:], outcomes[:slices.Index(outcomes, r.Best)])
 	outcomes[0] = r.Best
-	if near := firstNotDear(within(max(first.MinCapacity/closeShare, closeBytes))); dear(r.Best, near) {
+	if near := firstNotDear(within(closeTo(first))); dear(r.Best, near) {
 		r.Cheaper = near
 	}
 	return r
