@@ -149,7 +149,7 @@ func TestHitDoesNotWaitBehindTheDriver(t *testing.T) {
 }
 
 func TestOutOfMemoryHasTheFigures(t *testing.T) {
-	r := newRig(t, 128*mib, "", sim.Outside(8*mib))
+	r := newRig(t, 128*mib, pytorch, sim.Outside(8*mib))
 	r.free(r.alloc(100*mib, legacy))
 	r.alloc(2*mib, legacy)
 	oom := r.oom(100*mib-1, legacy)

@@ -109,21 +109,21 @@ func TestAdviceSuitsPoolsAndGraphs(t *testing.T) {
 		r.free(allocIn(r.t, p, 200*mib, legacy))
 		allocIn(r.t, p, 10*mib, legacy)
 	}
-	for conf, fix := range map[string]string{"": "segment_slack:0.03", paged: ""} {
+	for conf, fix := range map[string]string{pytorch: slack, paged: ""} {
 		r := newRig(t, 220*mib, conf)
 		pin(r, r.pool(allocator.Segments))
 		oom := r.oom(100*mib, legacy)
 		equal(t, "the fix for idle memory in a pool", oom.Fix, fix)
 		equal(t, "the pool is blamed", strings.Contains(oom.Error(), "belongs to another pool"), true)
 		if fix != "" {
-			r = newRig(t, 220*mib, fix)
+			r = newRig(t, 220*mib, conf+","+fix)
 			pin(r, r.pool(allocator.Segments))
 			r.alloc(100*mib, legacy)
 		}
 	}
 
 	// Only pages would fit this within the device, and no setting gives a pool those.
-	r := newRig(t, 400*mib, "memory_limit:200MiB")
+	r := newRig(t, 400*mib, pytorch+",memory_limit:200MiB")
 	r.free(r.alloc(200*mib, legacy))
 	r.alloc(10*mib, legacy)
 	_, err := r.pool(allocator.Segments).AllocWait(context.Background(), legacy, 300*mib)

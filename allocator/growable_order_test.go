@@ -90,7 +90,8 @@ func TestAdviceHelpsAGrowableBesidePinnedSegments(t *testing.T) {
 		r.alloc(2*mib, legacy)
 		return r.growable(r, gib, 0, legacy).Resize(500 * mib)
 	}
-	e := oomOf(t, grow(""))
+	must(t, grow(""))
+	e := oomOf(t, grow(pytorch))
 	equal(t, "cause", e.Cause, allocator.CauseFragmentation)
 	must(t, grow(e.Fix))
 }

@@ -25,7 +25,8 @@ func inUse(device int, size int64) snapshot.Segment {
 }
 
 func TestAdviceLooksAtTheWholeTrace(t *testing.T) {
-	text, inJSON := cualloc(worseToCome, "replay", "--capacity", "16GiB", "-"), cualloc(worseToCome, "replay", "--capacity", "16GiB", "--json", "-")
+	text, inJSON := cualloc(worseToCome, "replay", "--conf", pytorchRules, "--capacity", "16GiB", "-"),
+		cualloc(worseToCome, "replay", "--conf", pytorchRules, "--capacity", "16GiB", "--json", "-")
 	inJSON.expect(t, exitFailed, map[string]string{"advice/shortfall_bytes": "4819255296", "advice/fix": `"expandable_segments:True,host_overflow:16GiB"`, "advice/variable": `"CUALLOC_CONF"`})
 	for _, got := range []outcome{text, inJSON} {
 		got.mentions(t, exitFailed, "20.49 GiB", "No setting will fit it on the device", "host_overflow:16GiB")
@@ -40,7 +41,7 @@ func TestALimitFromTheFlagIsNotCalledCode(t *testing.T) {
 	for _, command := range []string{"replay", "replay --json", "replay --time"} {
 		cualloc(worseToCome, strings.Fields(command+" --conf memory_limit:1GiB -")...).mentions(t, exitFailed, "1GiB, set in --conf")
 	}
-	cualloc("a 1 5 0\n", "replay", "--conf", "page_size:2MiB", "-").mentions(t, exitDone, "source=--conf")
+	cualloc("a 1 5 0\n", "replay", "--conf", pytorchRules+",page_size:2MiB", "-").mentions(t, exitDone, "source=--conf")
 }
 
 func TestTuneKeepsASnapshotsFailure(t *testing.T) {

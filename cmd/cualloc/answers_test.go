@@ -34,8 +34,8 @@ func TestTheWarningOfOverflowIsOneSentence(t *testing.T) {
 
 func TestAPackingSaysThatItStillOverflows(t *testing.T) {
 	const pinned = "a 1 3221225472 0\nf 1\na 2 524288000 0\na 3 3221225472 0\na 4 1073741824 0\n"
-	cualloc(pinned, "replay", "--capacity", "4GiB", "--conf", "host_overflow:1GiB", "-").
-		says(t, "500.00 MiB more than", "Set expandable_segments:True", "still needs its host_overflow: up to 1.00 GiB")
+	cualloc(pinned, "replay", "--capacity", "4GiB", "--conf", pytorchRules+",host_overflow:1GiB", "-").
+		says(t, "500.00 MiB more than", "Set expandable_segments:auto", "still needs its host_overflow: up to 1.00 GiB")
 }
 
 func TestAFailureOfTheReplayAloneIsCalledSo(t *testing.T) {

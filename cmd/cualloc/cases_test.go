@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/cualloc/cualloc/internal/tool/replay"
+	"github.com/cualloc/cualloc/internal/tool/tune"
 	"github.com/cualloc/cualloc/internal/tool/workload"
 	"github.com/cualloc/cualloc/internal/units"
 )
@@ -19,6 +20,8 @@ const (
 	casesFolder = "../../benchmarks/cases/"
 	completes   = "completes"
 	withPages   = "expandable_segments:True"
+	// The table describes PyTorch's rules.
+	pytorchRules = "expandable_segments:False"
 )
 
 // oomCase is a row of cases.tsv, with the text of its trace.
@@ -49,7 +52,7 @@ func caseFile(t *testing.T, name string) string {
 func oomCases(t *testing.T) (all []oomCase) {
 	for _, row := range strings.Split(caseFile(t, "cases.tsv"), "\n")[1:] {
 		c := strings.Split(row, "\t")
-		all = append(all, oomCase{c[0], caseFile(t, c[0]), c[3], wholeNumber(t, c[1]), wholeNumber(t, c[2]), strings.Split(c[5], "|")})
+		all = append(all, oomCase{c[0], caseFile(t, c[0]), strings.TrimSuffix(pytorchRules+","+c[3], ","), wholeNumber(t, c[1]), wholeNumber(t, c[2]), strings.Split(c[5], "|")})
 	}
 	if len(all) < 22 {
 		t.Fatalf("found %d cases, want at least 22", len(all))
@@ -95,16 +98,25 @@ func (c oomCase) check(t *testing.T) {
 	}
 }
 
-// allocatorsError is what a program would see, which knows nothing of the events to come.
-func (c oomCase) allocatorsError(t *testing.T) string {
+func (c oomCase) replay(t *testing.T) *replay.Result {
 	t.Helper()
 	w, err := workload.Load("-", strings.NewReader(c.trace))
 	if err != nil {
 		t.Fatal(err)
 	}
 	r, err := replay.Run(w.Trace, replay.Config{Capacity: c.capacity, Outside: c.outside, Confs: []string{c.conf}}, nil)
-	if err != nil || r.OOM == nil {
-		t.Fatalf("got %v, want a failed replay", err)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+// allocatorsError is what a program would see, which knows nothing of the events to come.
+func (c oomCase) allocatorsError(t *testing.T) string {
+	t.Helper()
+	r := c.replay(t)
+	if r.OOM == nil {
+		t.Fatal("want a failed replay")
 	}
 	return r.OOM.Error()
 }
@@ -151,6 +163,43 @@ func (c oomCase) edit(t *testing.T, size, stream func(int64) int64) oomCase {
 func TestOutOfMemoryCases(t *testing.T) {
 	for _, c := range oomCases(t) {
 		t.Run(c.name+" "+c.conf, c.check)
+	}
+}
+
+func TestCasesThatAnySettingCompletesNeedNone(t *testing.T) {
+	for _, c := range oomCases(t) {
+		if strings.Contains(c.conf, "fraction") {
+			continue
+		}
+		curable := slices.ContainsFunc(tune.Confs(), func(conf string) bool {
+			c.conf = conf
+			return c.replay(t).OOM == nil
+		})
+		c.conf = ""
+		if e := c.replay(t).OOM; curable && e != nil {
+			t.Errorf("%s: %v", c.name, e)
+		} else if e != nil && !slices.Contains(c.expected, string(e.Cause)) {
+			t.Errorf("%s: want %v: %v", c.name, c.expected, e)
+		}
+	}
+}
+
+// Live buffers in segments cannot move, so this one needs pages from the start.
+func TestFillThenFreeIsToldToUsePages(t *testing.T) {
+	w, err := workload.Load("../../benchmarks/pinning/fill-then-free.trace.gz", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, percent := range []int64{105, 120, 150, 180} {
+		cfg := replay.Config{Capacity: w.Trace.PeakLive * percent / 100}
+		r, err := replay.Run(w.Trace, cfg, nil)
+		if err != nil || r.OOM == nil || r.OOM.Fix != withPages {
+			t.Fatalf("at %d%%: got %v and %v", percent, r.OOM, err)
+		}
+		cfg.Confs = []string{withPages}
+		if r, err = replay.Run(w.Trace, cfg, nil); err != nil || r.OOM != nil {
+			t.Errorf("at %d%% with pages: got %v and %v", percent, r.OOM, err)
+		}
 	}
 }
 

@@ -75,7 +75,7 @@ func TestPromisedJSON(t *testing.T) {
 	}{
 		{"explain", pastedMessage, nil},
 		{"replay", twoSteps, []string{"--min-capacity", "-"}},
-		{"replay", pinnedByLittle, []string{"--capacity", "2560MiB", "--snapshot", failed, "-"}},
+		{"replay", pinnedByLittle, []string{"--conf", pytorchRules, "--capacity", "2560MiB", "--snapshot", failed, "-"}},
 		{"replay --time", twoSteps, []string{"--passes", "1", "-"}},
 		{"inspect", "", []string{failed}},
 		{"inspect", "", []string{madeUpSnapshot}},

@@ -91,7 +91,7 @@ func TestLogAndJSON(t *testing.T) {
 }
 
 func TestOutputForPeople(t *testing.T) {
-	got := cualloc(twoSteps, "replay", "--capacity", "1GiB", "--min-capacity", "-")
+	got := cualloc(twoSteps, "replay", "--conf", pytorchRules, "--capacity", "1GiB", "--min-capacity", "-")
 	const want = `Replayed 9 events in 2 steps on a simulated device of 6.00 MiB.
 
 Least capacity  6.00 MiB (--capacity 6MiB)

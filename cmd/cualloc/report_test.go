@@ -20,7 +20,8 @@ func TestReport(t *testing.T) {
 		want   string // in the page or, after bad input, the error
 	}{
 		{"-", exitDone, "A trace of 9 events, replayed on a simulated device of 1.00 TiB with max_split_size_mb:64."},
-		{"--conf= " + crowdedCard + oneBatchTooMany, exitFailed, "Out of memory (fragmentation)"},
+		{"--conf= " + crowdedCard + oneBatchTooMany, exitDone, "(800.00 MiB held by others)"},
+		{"--conf expandable_segments:False " + crowdedCard + oneBatchTooMany, exitFailed, "Out of memory (fragmentation)"},
 		{"--conf expandable_segments:True " + crowdedCard + oneBatchTooMany, exitDone, "(800.00 MiB held by others) with expandable_segments:True."},
 		{"--capacity 1MiB -", exitFailed, "Nothing is reserved"},
 		{"SNAPSHOT", exitDone, "shown as recorded"},

@@ -29,7 +29,7 @@ func TestTheBestSettingCompletesOnItsCard(t *testing.T) {
 		}
 		at(result.Best.MinCapacity, result.Best.Conf).expect(t, exitDone, map[string]string{"oom_event": "null"})
 		at(result.Best.MinCapacity-2<<20, result.Best.Conf).expect(t, exitFailed, nil)
-		at(result.Best.MinCapacity, "").expect(t, exitFailed, nil)
+		at(result.Best.MinCapacity, pytorchRules).expect(t, exitFailed, nil)
 	}
 }
 
@@ -41,7 +41,7 @@ func TestTuneWarnsOfADearBest(t *testing.T) {
 	if err := json.Unmarshal([]byte(cualloc(churn, "tune", "--json", "-").stdout), &r); err != nil {
 		t.Fatal(err)
 	}
-	i := slices.IndexFunc(r.Ranked, func(o *tune.Outcome) bool { return o.Conf == "max_split_size_mb:64" })
+	i := slices.IndexFunc(r.Ranked, func(o *tune.Outcome) bool { return o.Conf == pytorchRules+",max_split_size_mb:64" })
 	dear, quick := r.Ranked[i], r.Best
 	if dear.DriverMicros < 100*dear.RoomyMicros || quick.Conf != "" {
 		t.Fatalf("got %+v, and as the best %+v", dear, quick)
@@ -55,18 +55,20 @@ func TestTuneWarnsOfADearBest(t *testing.T) {
 
 func TestTuneSays(t *testing.T) {
 	const pinned = "a 1 1073741824 0\nf 1\na 2 2097152 0\na 3 2147483648 0\n"
+	const fillThenFree = "a 1 1073741824 0\nf 1\na 1 1069547520 0\na 2 4194304 0\nf 1\na 3 2147483648 0\n"
 	for _, c := range []struct {
 		stdin, flags string
 		status       int
 		want         []string
 	}{
-		{pinned, "", exitDone, []string{"\n  export CUALLOC_CONF=", "\n  export PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:", "The defaults need 3.00 GiB", "modelled"}},
-		{pinned, "--capacity 4GiB", exitDone, []string{"Fits", "already fit 4.00 GiB"}},
+		{pinned, "", exitDone, []string{"\n  export CUALLOC_CONF=", "\n  export PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:", "No setting is needed: the defaults are the best", "modelled"}},
+		{fillThenFree, "", exitDone, []string{"The defaults need 3.00 GiB", "export CUALLOC_CONF=expandable_segments:"}},
+		{pinned, "--capacity 4GiB", exitDone, []string{"Fits", "No setting is needed: the defaults already fit 4.00 GiB"}},
 		{pinned, "--capacity 2GiB", exitFailed, []string{"No setting will fit 2.00 GiB: live buffers alone need 2.00 MiB more"}},
 		{pinned, "--capacity 2GiB", exitFailed, []string{"overflow to the host", "host_overflow:"}},
 		{pinned, "--capacity 2GiB --json", exitFailed, []string{`"fits":false`}},
 		{"a 1 100 0", "--capacity 1MiB", exitFailed, []string{"No setting will fit 1.00 MiB: live buffers would"}},
-		{"a 1 100 0", "", exitDone, []string{"export CUALLOC_CONF=   # the defaults", "The best carries over"}},
+		{"a 1 100 0", "", exitDone, []string{"export CUALLOC_CONF=   # the defaults", "export PYTORCH_CUDA_ALLOC_CONF=   # the defaults"}},
 		{"a 1 100000000000000000 0", "", exitFailed, []string{"No setting will fit, even in 64.00 TiB"}},
 		{"s", "", exitBadInput, []string{"no allocations"}},
 		{pinned, "--capacity 0", exitBadInput, []string{"must be above 0"}},

@@ -16,13 +16,17 @@ import (
 	"github.com/cualloc/cualloc/internal/units"
 )
 
-var sweep = flag.Bool("sweep", false, "try each recorded trace at every percentage from 90 to 125, under both policies")
+var sweep = flag.Bool("sweep", false, "try each recorded trace at every percentage from 90 to 125, under each policy")
 
 const (
 	mib, gib = units.MiB, units.GiB
 
-	// A small buffer pins an idle segment of 10 GiB, so the third request fails in 16 GiB.
+	// Under PyTorch's rules a small buffer pins an idle segment of 10 GiB, so the third request fails in 16 GiB.
 	pinned = "a 1 10737418240 0\nf 1\na 2 524288000 0\na 3 10737418240 0\n"
+	// Here the segment is full when it is pinned, so the default fails too.
+	filled = "a 1 10737418240 0\nf 1\na 1 10632560640 0\na 2 104857600 0\nf 1\na 3 10737418240 0\n"
+
+	pytorch = "expandable_segments:False"
 )
 
 func parse(t testing.TB, text string) *workload.Workload {
@@ -79,14 +83,15 @@ func TestAdvice(t *testing.T) {
 		shortfall         int64
 		fix, says         string
 	}{
-		"fragments":       {pinned, "", 16 * gib, 0, 0, "expandable_segments:True", "CUALLOC_CONF"},
-		"worse to come":   {pinned + "a 4 10737418240 0\n", "", 16 * gib, 0, 4*gib + 500*mib, "expandable_segments:True,host_overflow:16GiB", "peak at 20.49 GiB: 4.49 GiB more"},
-		"within a limit":  {pinned, "memory_limit:16GiB", 80 * gib, 0, 0, "expandable_segments:True", "16.00 GiB that the limits allow"},
+		"fragments":       {filled, "", 16 * gib, 0, 0, "expandable_segments:True", "CUALLOC_CONF"},
+		"PyTorch's rules": {pinned, pytorch, 16 * gib, 0, 0, "expandable_segments:auto", "enough to remove expandable_segments"},
+		"worse to come":   {pinned + "a 4 10737418240 0\n", pytorch, 16 * gib, 0, 4*gib + 500*mib, "expandable_segments:True,host_overflow:16GiB", "peak at 20.49 GiB: 4.49 GiB more"},
+		"within a limit":  {filled, "memory_limit:16GiB", 80 * gib, 0, 0, "expandable_segments:True", "16.00 GiB that the limits allow"},
 		"a limit":         {"a 1 1073741824 0\na 2 3221225472 0\n", "memory_limit:512MiB", 80 * gib, 0, 3584 * mib, "memory_limit:4352MiB", "higher limit"},
 		"a percentage":    {"a 1 1073741824 0\n", "memory_limit:12.5%", 4 * gib, 0, 512 * mib, "memory_limit:1088MiB", "higher limit"},
 		"a fraction":      {"a 1 1073741824 0\n", "per_process_memory_fraction:0.1", 4 * gib, 0, gib - 4*gib/10, "per_process_memory_fraction:0.27", "higher limit"},
 		"headroom":        {"a 1 1073741824 0\n", "headroom:3584MiB", 4 * gib, 0, 512 * mib, "headroom:3008MiB", "higher limit"},
-		"limit and pages": {pinned, "memory_limit:8GiB", 16 * gib, 0, 2*gib + 500*mib, "expandable_segments:True,memory_limit:off", "higher limit"},
+		"limit and pages": {filled, "memory_limit:8GiB", 16 * gib, 0, 2*gib + 100*mib, "expandable_segments:True,memory_limit:off", "higher limit"},
 		"limit and card":  {"a 1 3221225472 0\na 2 3221225472 0\n", "memory_limit:3GiB", 4 * gib, 0, 3 * gib, "host_overflow:4GiB", "lacks 2.00 GiB even without the limits"},
 		"others":          {"a 1 3221225472 0\n", "", 4 * gib, 2 * gib, gib, "host_overflow:4GiB", "completes with the device to itself"},
 		"a wrong shape":   {"a 1 5368709120 0\n", "", 4 * gib, 0, gib, "", "Check the shape"},
@@ -137,9 +142,9 @@ func TestEveryRecommendationCompletesARecordedTrace(t *testing.T) {
 			t.Fatal(err)
 		}
 		for percent := int64(90); percent <= 125; percent++ {
-			for _, conf := range []string{"", "expandable_segments:True"} {
+			for _, conf := range []string{pytorch, "", "expandable_segments:True"} {
 				// Between them, the traces take most percentages.
-				if !*sweep && (conf != "" || (percent+int64(i))%18 != 0) {
+				if !*sweep && (conf != pytorch || (percent+int64(i))%18 != 0) {
 					continue
 				}
 				capacity := w.Trace.PeakLive * percent / 100

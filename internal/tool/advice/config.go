@@ -16,7 +16,7 @@ const unobserved = "history:off,record_stacks:off,snapshot_on_oom:off,trace_file
 const noLimits = settings.KeyFraction + ":off," + settings.KeyLimit + ":off," + settings.KeyHeadroom + ":off"
 
 // defaultPacking undoes every choice that the candidates of tune make.
-const defaultPacking = autoPages + ",page_slack:auto,page_size:auto,segment_slack:off," +
+const defaultPacking = settings.AutoPolicy + ",page_slack:auto,page_size:auto,segment_slack:off," +
 	"max_split_size_mb:off,roundup_power2_divisions:off,garbage_collection_threshold:off"
 
 // packingOf returns what c has for those keys.

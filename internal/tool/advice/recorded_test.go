@@ -16,7 +16,7 @@ import (
 func recorded(t *testing.T, trace, conf string, capacity int64, native bool) *workload.Workload {
 	t.Helper()
 	var s *snapshot.Snapshot
-	run(t, parse(t, trace), replay.Config{Capacity: capacity, Confs: []string{conf, "history:1000"}, Finally: func(a *allocator.Allocator) error {
+	run(t, parse(t, trace), replay.Config{Capacity: capacity, Confs: []string{settings.OfFile(conf), "history:1000"}, Finally: func(a *allocator.Allocator) error {
 		s = a.Snapshot()
 		return nil
 	}})
@@ -35,7 +35,8 @@ func TestARecordedFailure(t *testing.T) {
 		native      bool
 		fix, says   string
 	}{
-		"ours":               {pinned, "", true, "expandable_segments:True", "CUALLOC_CONF"},
+		"ours":               {filled, settings.AutoPolicy, true, "expandable_segments:True", "CUALLOC_CONF"},
+		"an older release's": {pinned, "", true, "expandable_segments:auto", "That is the default"},
 		"PyTorch's":          {pinned, "", false, "max_split_size_mb:2048", "export PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:2048"},
 		"on two streams":     {"a 1 10737418240 0\nf 1\na 2 524288000 0\na 3 9663676416 1\n", "", false, "max_split_size_mb:2048", "what it would have asked for next"},
 		"ours, too large":    {twoLarge, "", true, "host_overflow:16GiB", "4.00 GiB more"},
@@ -63,7 +64,7 @@ func TestPyTorchIsToldOnlyOfItsOwnKeys(t *testing.T) {
 	// Only small pages get back what the buffers leave of their segments.
 	w := recorded(t, "a 1 2097152 0\na 2 2097152 1\na 3 2097152 2\na 4 2097152 3\n", "", gib, false)
 	for capacity := int64(8 * mib); capacity < 80*mib; capacity += 2 * mib {
-		a := follow(t, w, replay.Config{Capacity: capacity})
+		a := follow(t, w, replay.Config{Capacity: capacity}.For(w.Trace))
 		if a == nil {
 			continue
 		}
@@ -81,12 +82,12 @@ func TestPyTorchIsToldOnlyOfItsOwnKeys(t *testing.T) {
 
 func TestPyTorchIsNotToldToTurnAKeyOff(t *testing.T) {
 	w := recorded(t, "a 1 1100000000 0\n", "roundup_power2_divisions:2", 4*gib, false)
-	says(t, follow(t, w, replay.Config{Capacity: 1200 * mib, Confs: []string{"roundup_power2_divisions:2"}}), "Unset PYTORCH_CUDA_ALLOC_CONF")
+	says(t, follow(t, w, replay.Config{Capacity: 1200 * mib, Confs: []string{"roundup_power2_divisions:2"}}.For(w.Trace)), "Unset PYTORCH_CUDA_ALLOC_CONF")
 }
 
 func TestAProgramIsToldOfASettingThatItHas(t *testing.T) {
 	for _, native := range []bool{true, false} {
-		w := recorded(t, pinned, "expandable_segments:True", 16*gib, native)
-		says(t, follow(t, w, replay.Config{Capacity: 16 * gib}), "already ran with these settings")
+		w := recorded(t, filled, "expandable_segments:True", 16*gib, native)
+		says(t, follow(t, w, replay.Config{Capacity: 16 * gib}.For(w.Trace)), "already ran with these settings")
 	}
 }

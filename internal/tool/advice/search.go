@@ -20,9 +20,7 @@ import (
 const (
 	granule = 2 * units.MiB // what the device rounds its charges to
 
-	autoPages  = "expandable_segments:auto"
-	segments   = "expandable_segments:False"
-	pages      = "expandable_segments:True"
+	pages      = settings.PagesPolicy
 	leastPages = pages + ",page_size:2MiB"
 
 	// Each kind of remedy gets as many trials as hold eventBudget events, and at least leastTrials.
@@ -130,7 +128,7 @@ func (s *search) packings() []string {
 	if guess := s.failure.Fix; s.failure.Cause != allocator.CauseLimit && !strings.Contains(guess, settings.KeyOverflow) {
 		list = slices.Insert(list, 0, guess)
 	}
-	list = slices.Insert(list, 0, autoPages)
+	list = slices.Insert(list, 0, settings.AutoPolicy)
 	for _, conf := range tune.Confs() {
 		if !strings.Contains(conf, settings.KeyFraction) {
 			list = append(list, defaultPacking+","+conf)

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/cualloc/cualloc/allocator"
+	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/text"
 	"github.com/cualloc/cualloc/internal/units"
 )
@@ -113,7 +114,7 @@ func (s *search) describePlace(a *Advice, found *cure) {
 		a.say("Unset %s and PYTORCH_ALLOC_CONF before the program starts.", a.Variable)
 	case s.pytorch:
 		a.say("PyTorch reads it from the environment as it starts: export %s=%s", a.Variable, shellWord(a.Conf))
-	case a.Fix == autoPages:
+	case a.Fix == settings.AutoPolicy:
 		a.say("That is the default, so it is enough to remove expandable_segments from %s and from allocator.WithConf.", a.Variable)
 	case s.limitChanged() && found.remedy == higherLimit:
 		a.say("The program sets its limit with Configure. Change that call, or add the setting to %s, which wins over it.", a.Variable)

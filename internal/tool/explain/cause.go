@@ -95,7 +95,7 @@ func (e *Explanation) diagnose(f oom.Figures) (hadRoom bool) {
 	f.Rounded = f.Requested
 	room := f.Room()
 	hadRoom = room >= f.Requested+sliver
-	if hadRoom && f.Idle < f.Requested {
+	if hadRoom && (f.Idle < f.Requested || oom.AreCrumbs(f.Idle, f.Reserved)) {
 		e.Summary = fmt.Sprintf("%s was refused although there was room for %s", size(f.Requested), size(room))
 		return true
 	}

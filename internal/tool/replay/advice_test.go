@@ -12,6 +12,7 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/internal/format/trace"
 	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
 	"github.com/cualloc/cualloc/internal/units"
 )
@@ -45,6 +46,9 @@ func causeByTheTable(r *Result) allocator.Cause {
 		room = min(free, r.OOM.Limit-reserved)
 	}
 	free, room = free/granule*granule, room/granule*granule
+	if room < request && idle+room >= request && idle < max(reserved/1000, granule) {
+		idle = 0 // crumbs
+	}
 	switch {
 	case r.OOM.Requested > total:
 		return allocator.CauseOversized
@@ -86,7 +90,7 @@ func tightCase(t *testing.T, seed uint64) (*trace.Trace, Config) {
 	played := b.Finish()
 	usable := int64(float64(played.PeakLive)*(0.9+0.4*random.Float64())) + granule
 	cfg := Config{Capacity: usable, Confs: []string{
-		pick("", "", peer.Expandable),
+		pick("", settings.PyTorchPolicy, settings.PyTorchPolicy, peer.Expandable),
 		pick("", "", "", "max_split_size_mb:64", "roundup_power2_divisions:2", "garbage_collection_threshold:0.6"),
 	}}
 	switch more := int64(float64(usable) * random.Float64()); random.IntN(6) {
@@ -181,8 +185,8 @@ func TestAdviceOnRecordedTraces(t *testing.T) {
 		played := load(t, file.Name)
 		for _, percent := range []int64{95, 101, 104, 110, 125} {
 			usable := played.PeakLive * percent / 100
-			limited := Config{Capacity: 2 * usable, Confs: []string{fmt.Sprint("memory_limit:", usable)}}
-			for _, cfg := range []Config{{Capacity: usable}, limited} {
+			limited := Config{Capacity: 2 * usable, Confs: []string{settings.PyTorchPolicy, fmt.Sprint("memory_limit:", usable)}}
+			for _, cfg := range []Config{{Capacity: usable, Confs: []string{settings.PyTorchPolicy}}, limited, {Capacity: usable}} {
 				r := mustRun(t, played, cfg)
 				if r.OOM == nil {
 					break

@@ -1,13 +1,11 @@
 package replay
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/cualloc/cualloc/cudaext/sim"
 	"github.com/cualloc/cualloc/internal/settings"
-	"github.com/cualloc/cualloc/internal/tool/replay/peer"
 )
 
 func TestAdviceOnADeviceWithoutPages(t *testing.T) {
@@ -15,7 +13,7 @@ func TestAdviceOnADeviceWithoutPages(t *testing.T) {
 	for seed := range uint64(*adviceSeeds) {
 		played, cfg := tightCase(t, seed)
 		cfg.Device = []sim.Option{sim.NoVirtualMemory()}
-		cfg.Confs = slices.DeleteFunc(cfg.Confs, func(conf string) bool { return conf == peer.Expandable })
+		cfg.Confs[0] = settings.PyTorchPolicy // the default sets the slack by itself
 		r := mustRun(t, played, cfg)
 		if r.OOM == nil {
 			continue

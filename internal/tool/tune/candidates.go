@@ -4,10 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-)
 
-// onSegments asks for PyTorch's rules.
-const onSegments = "expandable_segments:False"
+	"github.com/cualloc/cualloc/internal/settings"
+)
 
 // candidate is a choice of settings. With no field set it is PyTorch's defaults.
 type candidate struct {
@@ -52,7 +51,7 @@ func Confs() []string {
 
 // ForPyTorch returns conf without the setting that is PyTorch's default anyway.
 func ForPyTorch(conf string) string {
-	return strings.Join(slices.DeleteFunc(strings.Split(conf, ","), func(s string) bool { return s == onSegments }), ",")
+	return strings.Join(slices.DeleteFunc(strings.Split(conf, ","), func(s string) bool { return s == settings.PyTorchPolicy }), ",")
 }
 
 // conf needs no quoting in a shell.

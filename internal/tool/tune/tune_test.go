@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/testenv"
 	"github.com/cualloc/cualloc/internal/tool/replay"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
@@ -88,7 +89,7 @@ func TestCardsForPyTorchAreItsOwn(t *testing.T) {
 	seen := map[Carry]int{}
 	for name, workload := range workloads(t) {
 		for _, o := range tuned(t, workload, 0).Ranked {
-			if o.PyTorchMinCapacity == 0 || seen[o.PyTorch] >= 24 && o.Conf != "" && !strings.Contains(o.Conf, "fraction") {
+			if o.PyTorchMinCapacity == 0 || seen[o.PyTorch] >= 24 && o.Conf != settings.PyTorchPolicy && !strings.Contains(o.Conf, "fraction") {
 				continue
 			}
 			seen[o.PyTorch]++
@@ -110,7 +111,7 @@ func TestCardsForPyTorchAreItsOwn(t *testing.T) {
 func TestOurRecoveryDoesNotCarryOver(t *testing.T) {
 	for name, capacity := range map[string]int64{"freed-behind-an-event": 104857600, "last-crumbs": 123731968} {
 		for _, o := range tuned(t, load(t, "cases/"+name+".trace"), capacity).Ranked {
-			if o.Conf == "" && (!o.Fits || o.PyTorchFits || o.PyTorch != OurRecovery) {
+			if o.Conf == settings.PyTorchPolicy && (!o.Fits || o.PyTorchFits || o.PyTorch != OurRecovery) {
 				t.Errorf("%s: got %+v", name, o)
 			}
 		}
