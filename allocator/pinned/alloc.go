@@ -48,7 +48,7 @@ func (a *Allocator) fromCache(size int64) (buf Buffer, ok bool, err error) {
 	case size == 0:
 		return Buffer{}, true, nil
 	}
-	if buf, ok = a.take(size, a.poolFor(size), a.reserve); ok {
+	if buf, ok = a.take(size, false, a.poolFor(size), a.reserve); ok {
 		a.stats.Hits++
 	} else {
 		a.stats.Misses++
@@ -80,6 +80,9 @@ func (r *request) serve() (Buffer, error) {
 	if err == nil && !r.served() && !r.searchAll() && !capturing && units.RoundUp(r.size, pageSize) <= r.limit {
 		err = r.makeRoom()
 	}
+	if err == nil && !r.served() {
+		r.locked(func() { r.buf, _ = r.take(r.size, true, r.small, r.large) })
+	}
 	switch {
 	case r.served():
 		return r.buf, nil
@@ -90,7 +93,7 @@ func (r *request) serve() (Buffer, error) {
 }
 
 func (r *request) search(pools ...*pool) (ok bool) {
-	r.locked(func() { r.buf, ok = r.take(r.size, pools...) })
+	r.locked(func() { r.buf, ok = r.take(r.size, false, pools...) })
 	return ok
 }
 
@@ -99,14 +102,14 @@ func (r *request) searchAll() bool { return r.search(r.small, r.reserve, r.large
 // grow serves the request from a new segment: one of the usual size, or else the least
 // that will do. Lack of room is no error.
 func (r *request) grow() error {
-	var room int64
-	r.locked(func() { room = r.room() })
+	var room, usual int64
+	r.locked(func() { room, usual = r.room(), r.segmentSize(r.size) })
 	least := units.RoundUp(r.size, pageSize)
 	r.refusal = nil
 	if room < least {
 		return nil
 	}
-	size := min(segmentSize(r.size), room)
+	size := min(usual, room)
 	memory, err := r.pin(size)
 	if errors.Is(err, cudaext.ErrOutOfMemory) && size > least {
 		memory, err = r.pin(least)
@@ -120,7 +123,7 @@ func (r *request) grow() error {
 		r.locked(func() {
 			p := r.poolFor(r.size)
 			r.addSegment(memory, p)
-			r.buf, _ = r.take(r.size, p)
+			r.buf, _ = r.take(r.size, true, p)
 		})
 	}
 	return nil
@@ -142,6 +145,7 @@ func (r *request) makeRoom() error {
 		}
 		released, err := r.release(r.small, r.large, r.reserve)
 		if err == nil && released {
+			r.locked(func() { r.forcedReleases++ })
 			err = r.grow()
 		}
 		if err != nil || r.served() || !waited && !released {

@@ -32,6 +32,7 @@ type Allocator struct {
 	captures              map[*capture]struct{} // the open ones
 	followed              map[uint64]*graph     // by the id of the capture
 	emptyLater            bool                  // the cache is to be emptied when the last capture ends
+	forcedReleases        int64                 // of the cache, to make room
 	closed                bool
 	stats                 stats.Pinned // but for the gauges and the driver's calls
 

@@ -74,7 +74,7 @@ func TestLimitWaitsThenReleasesThenFails(t *testing.T) {
 	whole := r.alloc(8*mib-4*kib, 4)
 	equal(t, "the second copy arrived", r.arrived(4*mib, 2), true)
 	e := r.oom(mib)
-	equal(t, "error", *e, pinned.OOMError{Size: mib, Limit: 8 * mib, LimitSource: "code", Allocated: 8*mib - 4*kib, Idle: 4 * kib})
+	equal(t, "error", *e, pinned.OOMError{Size: mib, Limit: 8 * mib, LimitSource: "code", Allocated: 8*mib - 4*kib})
 	equal(t, "names the setting", strings.Contains(e.Error(), "pinned_limit is 8.00 MiB (code)"), true)
 	must(t, errors.Join(r.alloc(4*kib, 5).Free(), whole.Free()))
 

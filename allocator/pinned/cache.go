@@ -12,7 +12,7 @@ import (
 const (
 	alignment    = 512
 	pageSize     = 4 * units.KiB
-	largestSmall = units.MiB // small buffers have their own segments, so that they pin no large one
+	largestSmall = 128 * units.KiB // small buffers share segments, and leave little at the end of one
 	smallSegment = 2 * units.MiB
 	maxSize      = units.PiB // leaves room to round
 )
@@ -36,13 +36,33 @@ type segment struct {
 
 func segmentOf(b *block) *segment { return b.Segment().Owner.(*segment) }
 
-// segmentSize leaves a large buffer up to an eighth more, so that the next one fits even
-// if it is a little larger.
-func segmentSize(size int64) int64 {
+// spare returns how much of a segment a buffer may leave idle. That part cannot be released while
+// the buffer lives, so it is kept to a twentieth of what the limit still allows after the buffer.
+func (a *Allocator) spare(size int64) int64 {
+	return max((a.limit-a.active.Current()-size)/20, pageSize)
+}
+
+// segmentSize returns the size of a new segment for a buffer, in whole pages. A large buffer gets
+// no more than it needs, unless it has just outgrown an idle block. Then it gets up to an
+// eighth more, so that the next one fits even if it is a little larger again.
+func (a *Allocator) segmentSize(size int64) int64 {
+	size = units.RoundUp(size, alignment)
+	most := size + a.spare(size)
 	if size <= largestSmall {
-		return smallSegment
+		return units.RoundUp(min(smallSegment, most)/size*size, pageSize)
 	}
-	return units.RoundUp(size, 1<<(bits.Len64(uint64(size))-4))
+	if b := a.large.BestFit(size - size/8); b != nil && b.Size() < size {
+		size = min(units.RoundUp(size, 1<<(bits.Len64(uint64(size))-4)), most)
+	}
+	return units.RoundUp(size, pageSize)
+}
+
+// wasteful reports whether a buffer would keep too much of an idle segment from being released.
+// Releasing it instead waits for the device, so an allocator that often has to splits it after all.
+func (a *Allocator) wasteful(fit *block, size int64) bool {
+	const firstReleases, allocationsPerRelease = 4, 100
+	return fit.Whole() && fit.Pool() != a.reserve && fit.Size()-size > a.spare(size) &&
+		a.forcedReleases < firstReleases+(a.stats.Hits+a.stats.Misses)/allocationsPerRelease
 }
 
 func (a *Allocator) poolFor(size int64) *pool {
@@ -72,11 +92,11 @@ func (a *Allocator) addSegment(memory []byte, p *pool) {
 	a.segments.Add(1)
 }
 
-// take cuts a buffer from the first of the pools that has room.
-func (a *Allocator) take(size int64, pools ...*pool) (Buffer, bool) {
+// take cuts a buffer from the first of the pools that has room. As a last resort it may be wasteful.
+func (a *Allocator) take(size int64, lastResort bool, pools ...*pool) (Buffer, bool) {
 	rounded := units.RoundUp(size, alignment)
 	for _, p := range pools {
-		if fit := p.BestFit(rounded); fit != nil {
+		if fit := p.BestFit(rounded); fit != nil && (lastResort || !a.wasteful(fit, rounded)) {
 			b := p.Take(fit, rounded)
 			b.Data.live = true
 			a.requested.Add(size)

@@ -14,8 +14,9 @@
 //
 // # Design
 //
-// Buffers are cut by best fit from segments of the driver's memory. Each copy is followed
-// by an event, and a freed buffer stays out of the cache until all its events are complete.
+// Buffers are cut by best fit from segments of the driver's memory. The nearer the limit,
+// the less of a segment a buffer may leave idle. Each copy is followed by an event,
+// and a freed buffer stays out of the cache until all its events are complete.
 // The host is ordered with no stream, so there is one cache for all of them.
 //
 // A copy on a capturing stream has no event. Its buffer is held for the graph, until the driver
