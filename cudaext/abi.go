@@ -18,6 +18,9 @@ const (
 	locationTypeDevice     = 1
 	accessReadWrite        = 3
 	granularityMinimum     = 0
+	attributePosixHandles  = 103
+	attributeVirtualRDMA   = 110
+	handleTypePosix        = 1
 
 	attributeMemoryPools = 115
 	hostAllocPortable    = 1
@@ -54,10 +57,12 @@ type memAccessDesc struct {
 
 // memAllocationProp is a CUmemAllocationProp.
 type memAllocationProp struct {
-	_        structs.HostLayout
-	kind     int32
-	_        int32 // requestedHandleTypes
-	location memLocation
-	_        uintptr // win32HandleMetaData
-	_        [8]byte // allocFlags
+	_           structs.HostLayout
+	kind        int32
+	handleTypes int32
+	location    memLocation
+	_           uintptr // win32HandleMetaData
+	_           uint8   // allocFlags.compressionType
+	rdmaCapable uint8
+	_           [6]byte // the rest of allocFlags
 }

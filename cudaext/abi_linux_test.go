@@ -80,6 +80,12 @@ func TestConstantsAndLayoutsMatchTheHeader(t *testing.T) {
 		"sizeof(CUmemAllocationProp)":                             unsafe.Sizeof(prop),
 		"offsetof(CUmemAllocationProp, type)":                     unsafe.Offsetof(prop.kind),
 		"offsetof(CUmemAllocationProp, location)":                 unsafe.Offsetof(prop.location),
+
+		"CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED": attributePosixHandles,
+		"CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED":     attributeVirtualRDMA,
+		"CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR":                        handleTypePosix,
+		"offsetof(CUmemAllocationProp, requestedHandleTypes)":             unsafe.Offsetof(prop.handleTypes),
+		"offsetof(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable)":  unsafe.Offsetof(prop.rdmaCapable),
 	} {
 		if theirs := mock.Constant(expression); theirs != int64(ours) {
 			t.Errorf("%s is %d in C and %d in Go", expression, theirs, ours)

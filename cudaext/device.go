@@ -163,7 +163,8 @@ type VirtualMemory interface {
 	// Unreserve takes back exactly one reservation, with nothing mapped in it.
 	Unreserve(p Ptr, size int64) error
 	// Create makes a page, which is charged until it is released and its last
-	// mapping is gone.
+	// mapping is gone. On Linux it is exportable and RDMA-capable, each where
+	// that works, which the first call finds out with pages of its own.
 	Create(size int64) (Page, error)
 	// Release gives up a page. It may still be mapped.
 	Release(page Page) error

@@ -30,6 +30,8 @@ type gpu struct {
 	// The driver has refused such a call that was made without our context.
 	queryNeedsContext, recordNeedsContext, captureNeedsContext atomic.Bool
 
+	sharing sharing
+
 	mu         sync.Mutex
 	unreleased bool            // the driver refused to release the context
 	templates  []graphTemplate // that the driver refused to destroy

@@ -114,7 +114,7 @@ func TestSpillingDriverGivesMoreThanItHas(t *testing.T) {
 }
 
 func TestSetAccessNotReadyCanBeRepeated(t *testing.T) {
-	if !testenv.InChild(t, "MOCKCUDA_ACCESS_NOT_READY=2") {
+	if !testenv.InChild(t, "MOCKCUDA_ACCESS_NOT_READY=2", "MOCKCUDA_EXPORT=0", "MOCKCUDA_RDMA=0") {
 		return
 	}
 	mockcuda.Load(t)

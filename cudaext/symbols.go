@@ -74,6 +74,9 @@ var (
 	cuMemSetAccess                = optional("cuMemSetAccess")
 	cuMemUnmap                    = optional("cuMemUnmap")
 
+	cuMemGetAllocationPropertiesFromHandle = optional("cuMemGetAllocationPropertiesFromHandle")
+	cuMemExportToShareableHandle           = optional("cuMemExportToShareableHandle")
+
 	cuModuleLoadData    = optional("cuModuleLoadData")
 	cuModuleUnload      = optional("cuModuleUnload")
 	cuModuleGetFunction = optional("cuModuleGetFunction")

@@ -12,7 +12,7 @@ type gpuVirtual struct {
 	seal.Seal
 	device      *gpu
 	granularity int64
-	properties  memAllocationProp
+	properties  memAllocationProp // of a plain page
 	access      memAccessDesc
 }
 
@@ -95,8 +95,16 @@ func (v *gpuVirtual) Create(size int64) (Page, error) {
 	if err := v.checkPages(cuMemCreate, size); err != nil {
 		return 0, err
 	}
+	properties, err := v.pageProperties()
+	if err != nil {
+		return 0, err
+	}
+	return v.create(size, properties)
+}
+
+func (v *gpuVirtual) create(size int64, properties memAllocationProp) (Page, error) {
 	var page Page
-	err := v.device.call(cuMemCreate, uintptr(unsafe.Pointer(&page)), uintptr(size), uintptr(unsafe.Pointer(&v.properties)), 0)
+	err := v.device.call(cuMemCreate, uintptr(unsafe.Pointer(&page)), uintptr(size), uintptr(unsafe.Pointer(&properties)), 0)
 	if err != nil {
 		return 0, err
 	}

@@ -42,6 +42,8 @@
 //	MOCKCUDA_PEER_ACCESS         0 for devices that cannot reach each other
 //	MOCKCUDA_VERSION             driver version (that of cuda.h); newer PTX gives error 222
 //	MOCKCUDA_VIRTUAL_MEMORY      0 for devices without it
+//	MOCKCUDA_EXPORT              0 for no exportable pages; -1 advertises them, and cuMemCreate refuses
+//	MOCKCUDA_RDMA                0 for no RDMA-capable pages; -1 advertises them, and cuMemSetAccess gives error 999
 //	MOCKCUDA_COMPUTE_CAPABILITY  10 x major + minor (90); PTX for a newer card gives error 218
 //	MOCKCUDA_PAGE_CACHE_BYTES    if set, devices are integrated, and report so much less free than they have
 //	MOCKCUDA_SPILL_BYTES         how far allocations may exceed a device's memory (0)

@@ -49,6 +49,11 @@ static const struct {
     VALUE(sizeof(CUmemAllocationProp)),
     VALUE(offsetof(CUmemAllocationProp, type)),
     VALUE(offsetof(CUmemAllocationProp, location)),
+    VALUE(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED),
+    VALUE(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED),
+    VALUE(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+    VALUE(offsetof(CUmemAllocationProp, requestedHandleTypes)),
+    VALUE(offsetof(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable)),
 };
 
 long mockConstant(const char *name) {

@@ -15,6 +15,10 @@ struct device *find_device(CUdevice handle) {
 
 bool has_virtual_memory(void) { return setting("MOCKCUDA_VIRTUAL_MEMORY", 1); }
 
+long export_support(void) { return setting("MOCKCUDA_EXPORT", 1); }
+
+long rdma_support(void) { return setting("MOCKCUDA_RDMA", 1); }
+
 static bool is_integrated(void) { return setting("MOCKCUDA_PAGE_CACHE_BYTES", -1) >= 0; }
 
 static long compute_capability(void) { return setting("MOCKCUDA_COMPUTE_CAPABILITY", 90); }
@@ -131,6 +135,8 @@ CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute attribute, CUdevice d
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: *out = 1; break;
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: *out = has_virtual_memory(); break;
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED: *out = export_support() != 0; break;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED: *out = rdma_support() != 0; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *out = compute_capability() / 10; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *out = compute_capability() % 10; break;
     case CU_DEVICE_ATTRIBUTE_INTEGRATED: *out = is_integrated(); break;

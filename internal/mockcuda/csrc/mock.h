@@ -95,6 +95,9 @@ struct device {
 extern bool initialised;
 struct device *find_device(CUdevice handle);
 bool has_virtual_memory(void);
+// 1 if it works, 0 if the device lacks it, and -1 if it is advertised and then refused.
+long export_support(void);
+long rdma_support(void);
 size_t device_room(const struct device *device);
 size_t reported_free(const struct device *device);
 CUresult charge(struct device *device, size_t size);

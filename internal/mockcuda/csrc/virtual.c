@@ -15,6 +15,7 @@ struct page {
   off_t offset;
   size_t size;
   CUdevice device;
+  CUmemAllocationProp properties;
   long holds;  // its handle and its mappings
   bool poisoned;
 };
@@ -40,9 +41,11 @@ static CUresult check_properties(const CUmemAllocationProp *properties) {
   VALID(properties && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
   VALID(properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE);
   REQUIRE(find_device(properties->location.id), CUDA_ERROR_INVALID_DEVICE);
-  static const CUmemAllocationProp zero;
-  VALID(properties->requestedHandleTypes == CU_MEM_HANDLE_TYPE_NONE && !properties->win32HandleMetaData);
-  VALID(memcmp(&properties->allocFlags, &zero.allocFlags, sizeof zero.allocFlags) == 0);
+  const CUmemAllocationProp known = {.allocFlags.gpuDirectRDMACapable = !!properties->allocFlags.gpuDirectRDMACapable};
+  VALID(properties->requestedHandleTypes <= CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && !properties->win32HandleMetaData);
+  VALID(memcmp(&properties->allocFlags, &known.allocFlags, sizeof known.allocFlags) == 0);
+  REQUIRE(!properties->requestedHandleTypes || export_support() > 0, CUDA_ERROR_NOT_SUPPORTED);
+  REQUIRE(!properties->allocFlags.gpuDirectRDMACapable || rdma_support() != 0, CUDA_ERROR_INVALID_DEVICE);
   return CUDA_SUCCESS;
 }
 
@@ -121,6 +124,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t size, const CUmem
   if (ftruncate(file, file_size + size) != 0) abort();
   struct page *page = zeroed(sizeof *page);
   *page = (struct page){.offset = file_size, .size = size, .device = properties->location.id, .holds = 1};
+  page->properties = *properties;
   file_size += size;
   *out = table_add(&pages, page);
   return CUDA_SUCCESS;
@@ -134,6 +138,26 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   table_remove(&pages, handle);
   release_page(page);
   return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *out, CUmemGenericAllocationHandle handle) {
+  ENTER(NEEDS_CONTEXT);
+  struct page *page;
+  TRY(find_page(handle, &page));
+  VALID(out);
+  *out = page->properties;
+  return CUDA_SUCCESS;
+}
+
+// The descriptor can only be closed: nothing here imports it.
+CUresult cuMemExportToShareableHandle(void *out, CUmemGenericAllocationHandle handle, CUmemAllocationHandleType type,
+                                      unsigned long long flags) {
+  ENTER(NEEDS_CONTEXT);
+  struct page *page;
+  TRY(find_page(handle, &page));
+  VALID(out && type != CU_MEM_HANDLE_TYPE_NONE && type == page->properties.requestedHandleTypes && flags == 0);
+  *(int *)out = fcntl(file, F_DUPFD_CLOEXEC, 0);
+  return *(int *)out < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
 }
 
 CUresult cuMemMap(CUdeviceptr start, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
@@ -163,6 +187,7 @@ CUresult cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccessDesc *a
     struct region *region = region_at(address);
     VALID(region && region->page && region->start == address && region->size <= end - address);
     REQUIRE(region->device == user || devices_are_peers(user, region->device), CUDA_ERROR_INVALID_DEVICE);
+    REQUIRE(!region->page->properties.allocFlags.gpuDirectRDMACapable || rdma_support() > 0, CUDA_ERROR_UNKNOWN);
     address += region->size;
   }
   TRY(check_access_ready());
