@@ -78,7 +78,7 @@ func (v *gpuVirtual) probe(advertisedBy uintptr, properties memAllocationProp) (
 	return works, decided && err == nil, err
 }
 
-// try reports whether such a page can be made accessible. The error is that of giving it back.
+// try reports whether such a page can be made accessible. The error is a sticky fault, or that of giving it back.
 func (v *gpuVirtual) try(properties memAllocationProp) (works bool, err error) {
 	var undo []func() error
 	defer func() {
@@ -89,19 +89,28 @@ func (v *gpuVirtual) try(properties memAllocationProp) (works bool, err error) {
 	size := v.granularity
 	page, refusal := v.create(size, properties)
 	if refusal != nil {
-		return false, nil
+		return false, ifSticky(refusal)
 	}
 	undo = append(undo, func() error { return v.Release(page) })
 	p, refusal := v.Reserve(size)
 	if refusal != nil {
-		return false, nil
+		return false, ifSticky(refusal)
 	}
 	undo = append(undo, func() error { return v.Unreserve(p, size) })
-	if v.Map(p, size, page) != nil {
-		return false, nil
+	if refusal = v.Map(p, size, page); refusal != nil {
+		return false, ifSticky(refusal)
 	}
 	undo = append(undo, func() error { return v.Unmap(p, size) })
-	return v.SetAccess(p, size) == nil, nil
+	refusal = v.SetAccess(p, size)
+	return refusal == nil, ifSticky(refusal)
+}
+
+// ifSticky keeps an error only if it has ruined the context. WSL's refusal of RDMA is ErrUnknown.
+func ifSticky(err error) error {
+	if result, ok := errors.AsType[Result](err); ok && result.Sticky() && result != ErrUnknown {
+		return err
+	}
+	return nil
 }
 
 // PageSharing tells the self-test what the driver says of a page.
