@@ -14,6 +14,8 @@ func init() {
 	bridge.HandOver = func(buffer, stream any) error { return buffer.(Buffer).x.OrderBefore(stream.(Stream).s, true) }
 	bridge.OrderAfter = func(buffer, stream any) error { return buffer.(Buffer).x.OrderAfter(stream.(Stream).s) }
 	bridge.Keep = func(buffer any) error { return buffer.(Buffer).x.Keep() }
+	bridge.SharePages = func(a any, peer cudaext.Device) error { return a.(*Allocator).heap.SharePages(peer) }
+	bridge.PagesMoved = func(a any) int64 { return a.(*Allocator).heap.PagesMoved() }
 	bridge.StopTrace = func(a any) error {
 		if stop := a.(*Allocator).stopTrace.Swap(nil); stop != nil {
 			return (*stop)()

@@ -15,6 +15,8 @@ import (
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/bridge"
+	"github.com/cualloc/cualloc/internal/seal"
 )
 
 // A key names a source: it is a device's ordinal, or from firstHooksKey on the number of a Hooks.
@@ -102,12 +104,15 @@ func openDevice(ordinal int) (*allocator.Allocator, error) {
 }
 
 // sharePages lets a peer reach the owner's pages. Libraries call cudaDeviceEnablePeerAccess and
-// take it that kernels may then read the other device, but that call does not cover pages.
+// take it that kernels may then read the other device, but that call does not cover pages,
+// which by default can begin at any time. The call itself is left to them, since a second one fails.
 func sharePages(owner, peer *allocator.Allocator) {
-	if setting(owner, "expandable_segments").Value != "True" {
-		return
+	gpu := seal.Inner(owner.Device()).(interface{ ReachableFrom(cudaext.Device) error })
+	err := gpu.ReachableFrom(peer.Device())
+	if err == nil {
+		err = bridge.SharePages(owner, peer.Device())
 	}
-	if err := owner.AllowPeer(peer.Device()); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		slog.Warn("cualloc: a device cannot reach another's pages", "error", err)
 	}
 }

@@ -44,6 +44,15 @@ func (v *gpuVirtual) SetPeerAccess(p Ptr, size int64, peer Device) error {
 	return v.setAccess(p, size, &memAccessDesc{location: other.location(), flags: accessReadWrite})
 }
 
+// ReachableFrom fails as AllowPeer does if the hardware cannot, and enables nothing.
+func (g gpuInner) ReachableFrom(peer Device) error {
+	other, err := g.device.findPeer(peer)
+	if err != nil {
+		return err
+	}
+	return g.device.checkReachableFrom(other)
+}
+
 // findPeer returns the GPU behind peer, if both it and d are open.
 func (d *gpu) findPeer(peer Device) (*gpu, error) {
 	inner, ok := seal.Inner(peer).(gpuInner)

@@ -69,6 +69,7 @@ func TestFromC(t *testing.T) {
 		{"capture"}, {"capture", pages},
 		{"threads_and_forks", "CUALLOC_CONF=trace_file:/dev/null"},
 		{"two_devices", two}, {"two_devices", two, pages},
+		{"peer_of_later_pages", two}, {"peer_of_later_pages", two, "MOCKCUDA_PEER_ACCESS=0"},
 		{"stream_of_another_device", two},
 		{"per_thread", "MOCKCUDA_PER_THREAD=1"},
 		{"per_thread_capture", "MOCKCUDA_PER_THREAD=1"},

@@ -201,6 +201,27 @@ func TestMovedPagesAreSafeOnAnyStream(t *testing.T) {
 	}
 }
 
+func TestPagesThatBeginInMidRunAreSafeOnAnyStream(t *testing.T) {
+	const large = 32 << 20
+	mockcuda.Load(t)
+	m, a := newMemory(t, allocator.WithLimit(large))
+	dev, lender, user := a.Device(), must(a.NewStream()), must(a.NewStream())
+	ok(t, m.MemFree(must(m.MemAlloc(large/2))))
+	old := must(a.Alloc(large, lender)) // past the limit, so pages begin
+	ok(t, dev.Fill(old.Ptr(), 1, large, lender.Handle()))
+	ok(t, old.Free())
+
+	p := must(m.MemAlloc(large))
+	ok(t, dev.Fill(gorgonia.Ptr(p), 2, large, user.Handle()))
+	ok(t, errors.Join(dev.SynchronizeStream(user.Handle()), dev.SynchronizeStream(lender.Handle())))
+	got := make([]byte, 1)
+	ok(t, dev.CopyToHost(got, gorgonia.Ptr(p), user.Handle()))
+	if moved := a.Stats().Pages.Moved; got[0] != 2 || moved == 0 {
+		t.Errorf("read %d after %d moves, want 2 after some", got[0], moved)
+	}
+	ok(t, m.MemFree(p))
+}
+
 // capture declares a capture, and runs f inside it.
 func capture(t *testing.T, a *allocator.Allocator, f func() error) error {
 	t.Helper()

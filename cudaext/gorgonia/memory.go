@@ -5,13 +5,13 @@ package gorgonia
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"gorgonia.org/cu"
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/bridge"
 )
 
 // Memory replaces cu.MemAlloc and cu.MemFree. It is safe for any number of
@@ -20,8 +20,7 @@ import (
 type Memory struct {
 	allocator *allocator.Allocator
 	idle      allocator.Stream // never gets work
-	paged     bool
-	settled   atomic.Int64 // page moves that idle is known not to wait for
+	settled   atomic.Int64     // page moves that idle is known not to wait for
 }
 
 // NewMemory returns the replacements on a, whose device must be on the context
@@ -34,14 +33,11 @@ func NewMemory(a *allocator.Allocator) (*Memory, error) {
 	if err != nil {
 		return nil, err
 	}
-	paged := slices.ContainsFunc(a.Settings(), func(s allocator.Setting) bool {
-		return s.Key == "expandable_segments" && s.Value != "False"
-	})
-	return &Memory{allocator: a, idle: idle, paged: paged}, nil
+	return &Memory{allocator: a, idle: idle}, nil
 }
 
 // MemAlloc is cu.MemAlloc from the cache. The memory is not cleared, and may be
-// used on any stream at once: with expandable_segments:True, MemAlloc waits for the
+// used on any stream at once: once the allocator uses pages, MemAlloc waits for the
 // work of any stream that it takes pages from. If there is no room, the error is an
 // *allocator.OOMError and matches cu.OutOfMemory under errors.Is.
 func (m *Memory) MemAlloc(bytesize int64) (cu.DevicePtr, error) {
@@ -62,10 +58,7 @@ func (m *Memory) MemAlloc(bytesize int64) (cu.DevicePtr, error) {
 // needs this too, since another goroutine's miss may have brought its pages. A move
 // is counted after its wait is queued and before its pages can be handed out.
 func (m *Memory) settle() error {
-	if !m.paged {
-		return nil
-	}
-	moved := m.allocator.Stats().Pages.Moved
+	moved := bridge.PagesMoved(m.allocator)
 	if moved == m.settled.Load() {
 		return nil
 	}

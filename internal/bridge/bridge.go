@@ -26,6 +26,13 @@ var (
 	// Keep makes the buffer outlive its scopes and the Go collector. Only Free ends it.
 	Keep func(buffer any) error
 
+	// SharePages lets a peer that can reach the device use all pages, now and later. Unlike
+	// AllowPeer, it leaves it to the program to enable peer access between the contexts.
+	SharePages func(a any, peer cudaext.Device) error
+
+	// PagesMoved is Stats().Pages.Moved, cheap enough for every allocation.
+	PagesMoved func(a any) int64
+
 	// StopTrace writes the rest of the trace that trace_file or RecordTrace began, and ends it,
 	// for a program that exits without Close. With no trace it does nothing.
 	StopTrace func(a any) error

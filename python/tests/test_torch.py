@@ -29,6 +29,7 @@ class PyTorchOnTheMock(unittest.TestCase):
 
     def test_fragmentation_stops_pytorch_and_not_pages(self):
         self.run_case("fragmentation_on_pytorch")
+        self.run_case("fragmentation_on_cualloc")
         self.run_case("fragmentation_on_cualloc", "expandable_segments:True")
 
     def test_a_graph_keeps_its_tensors(self):

@@ -12,6 +12,7 @@
 
 #include "cualloc.h"
 
+long mockCalls(const char *name);
 long mockTakeViolations(char *text, size_t size);
 
 #define MIB ((size_t)1 << 20)
@@ -288,6 +289,25 @@ static void two_devices(void) {
   CHECK(live(0) == 1 && counter(1, "reserved_bytes.all.current") == 0);
 }
 
+// With no setting, device 1 changes to pages after both devices are in use. Peer access is still the program's to enable.
+static void peer_of_later_pages(void) {
+  CUcontext owner;
+  void *here = cualloc_malloc(512, 0, NULL);
+  OK(cualloc_configure(1, "memory_limit:32MiB"));
+  cualloc_free(cualloc_malloc(16 * MIB, 1, NULL), 0, 1, NULL);
+  void *there = cualloc_malloc(32 * MIB, 1, NULL);
+  CHECK(there && mockCalls("cuMemCreate") > 0);
+  use_device(1);
+  OK(cuCtxGetCurrent(&owner));
+  OK(cuMemsetD8Async((CUdeviceptr)there, 7, 1, NULL));
+  OK(cuCtxSynchronize());
+  use_device(0);
+  if (getenv("MOCKCUDA_PEER_ACCESS")) return; // the devices are no peers, and pages work all the same
+  OK(cuCtxEnablePeerAccess(owner, 0));
+  OK(cuMemcpyDtoDAsync((CUdeviceptr)here, (CUdeviceptr)there, 1, NULL));
+  CHECK(first_byte(here) == 7);
+}
+
 // A copy on a stream of device 1 is pending while its source on device 0 is freed and the next buffer written.
 static void copy_on_another_device(CUdeviceptr to, CUstream stream, int present_device, bool records) {
   use_device(0);
@@ -400,7 +420,7 @@ int main(int argc, char **argv) {
     void (*run)(void);
   } cases[] = {CASE(basics), CASE(misuse), CASE(streams), CASE(capture), CASE(handler), CASE(threads_and_forks),
                CASE(two_devices), CASE(one_trace_for_two_devices), CASE(bad_settings), CASE(step), CASE(files),
-               CASE(stream_of_another_device), CASE(per_thread), CASE(per_thread_capture)};
+               CASE(peer_of_later_pages), CASE(stream_of_another_device), CASE(per_thread), CASE(per_thread_capture)};
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     if (argc == 2 && strcmp(argv[1], cases[i].name) == 0) {
       char first[500];

@@ -227,6 +227,20 @@ func (h *Heap) AllowPeer(peer cudaext.Device) error {
 	if err := h.device.AllowPeer(peer); err != nil {
 		return wrap(Failed("allowing peer access", err))
 	}
+	return h.addPeer(peer)
+}
+
+// SharePages is AllowPeer for pages only, where the program enables peer access to segments
+// itself. The peer must be able to reach the device. It ruins no capture.
+func (h *Heap) SharePages(peer cudaext.Device) error {
+	h.growth.Lock()
+	defer h.growth.Unlock()
+	defer h.calls.Unrelax(h.calls.Relax())
+	return h.addPeer(peer)
+}
+
+// addPeer needs growth.
+func (h *Heap) addPeer(peer cudaext.Device) error {
 	for _, p := range h.policies {
 		if err := p.AddPeer(peer); err != nil {
 			return wrap(err)

@@ -35,6 +35,13 @@ func (h *Heap) Bytes() (allocated, reserved int64) {
 	return n.Allocated, n.Reserved
 }
 
+// PagesMoved returns that counter of Stats.
+func (h *Heap) PagesMoved() int64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.ledger.PagesMoved()
+}
+
 // ResetPeaks lowers every peak to its current value.
 func (h *Heap) ResetPeaks() { h.Read(func(View) { h.ledger.ResetPeaks() }) }
 

@@ -91,6 +91,9 @@ func (l *Ledger) Count(t Total, n int64) { l.counts[t] += n }
 // Total returns a total.
 func (l *Ledger) Total(t Total) int64 { return l.counts[t] }
 
+// PagesMoved returns how many pages have moved.
+func (l *Ledger) PagesMoved() int64 { return l.pages.Moved }
+
 // CountFailures adds n to the failures of a cause.
 func (l *Ledger) CountFailures(cause string, n int64) { l.failures[cause] += n }
 
