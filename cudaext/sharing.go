@@ -105,9 +105,9 @@ func (v *gpuVirtual) try(properties memAllocationProp) (works bool, err error) {
 	return refusal == nil, ifSticky(refusal)
 }
 
-// ifSticky keeps an error only if it has ruined the context. WSL's refusal of RDMA is ErrUnknown.
+// ifSticky keeps an error only if it has ruined the context.
 func ifSticky(err error) error {
-	if result, ok := errors.AsType[Result](err); ok && result.Sticky() && result != ErrUnknown {
+	if result, ok := errors.AsType[Result](err); ok && result.Sticky() {
 		return err
 	}
 	return nil
