@@ -44,6 +44,7 @@ func TestUndeclaredCaptureWithEachSource(t *testing.T) {
 				for r.Allocated() > 0 {
 					runtime.GC()
 				}
+				must(r.t, r.EmptyCache()) // or without caching, the collector's release could meet the capture's start
 			}, func() error { return nil }
 		},
 		"a growable buffer": func(r rig, s allocator.Stream) (func(), func() error) {
