@@ -13,7 +13,8 @@ import (
 // Arena is the allocator's own memory or a pool's: caches for each stream that share
 // memory with no other arena's, and a policy. Limits and counters cover all arenas together.
 type Arena struct {
-	unusual bool // it is closed, a graph's or not awake
+	unusual   bool  // it is closed, a graph's or not awake
+	SmallUpTo int64 // the largest block of its small caches
 	ledger.Account
 
 	ID      int64 // 0 is the allocator's own
@@ -65,7 +66,7 @@ func (c *Cache) Unowned() *Cache { return c.Arena.unowned[c.Kind].like(c) }
 
 // newArena needs mu.
 func (h *Heap) newArena(p Policy) *Arena {
-	a := &Arena{ID: h.lastArena, Policy: p, first: p, Traits: p.Traits(), streams: map[*Stream]struct{}{}}
+	a := &Arena{SmallUpTo: ledger.SmallSize, ID: h.lastArena, Policy: p, first: p, Traits: p.Traits(), streams: map[*Stream]struct{}{}}
 	a.Account = h.ledger.NewAccount(a.ID != 0, a.Traits.OnHost)
 	a.unowned = h.newCaches(a, h.unowned)
 	h.arenas[a] = struct{}{}
@@ -85,6 +86,14 @@ func (h *Heap) newCache(a *Arena, s *Stream, kind ledger.Kind, p Policy) *Cache 
 		c.Flags |= ledger.OnStream
 	}
 	return c
+}
+
+// KindOf returns the kind of cache that serves a rounded size.
+func (a *Arena) KindOf(size int64) ledger.Kind {
+	if size <= a.SmallUpTo {
+		return ledger.Small
+	}
+	return ledger.Large
 }
 
 func (h *Heap) arenaOf(scope *Scope) *Arena {

@@ -34,15 +34,15 @@ func (h *Heap) Alloc(size int64, s *Stream, scope *Scope) (Handle, error) {
 			return Handle{}, err
 		}
 	}
-	rounded, caches := h.ledger.Rules.Round(size), &s.caches
+	rounded, arena, caches := h.ledger.Rules.Round(size), h.main, &s.caches
 	if scope != nil {
 		if scope.quota.refusing(rounded) != nil {
 			h.mu.Unlock()
 			return h.allocByMiss(plainSpec(size, s, scope))
 		}
-		caches = h.cachesOf(scope.Arena, s)
+		arena, caches = scope.Arena, h.cachesOf(scope.Arena, s)
 	}
-	kind := ledger.KindOf(rounded) & 1
+	kind := arena.KindOf(rounded) & 1
 	h.ledger.Searching(kind)
 	c := caches[kind]
 	b := c.BestFit(rounded)
@@ -112,7 +112,7 @@ func (h *Heap) FromCache(spec Spec) (Handle, error) {
 	if err := cmp.Or(h.pollIfDue(), h.checkQuota(spec.Scope, spec.Size, size)); err != nil {
 		return Handle{}, err
 	}
-	c := h.cachesOf(arena, spec.Stream)[ledger.KindOf(size)]
+	c := h.cachesOf(arena, spec.Stream)[arena.KindOf(size)]
 	h.ledger.Searching(c.Kind)
 	if h.trimDue() || !spec.IsBuffer() {
 		return Handle{}, ErrNoRoom
@@ -250,7 +250,7 @@ func (h *Heap) fits(c *Cache, b *Block, size int64) bool {
 // grant makes a buffer of the start of a free block. It needs mu.
 func (h *Heap) grant(spec *Spec, free *Block, size int64) Handle {
 	c := ledger.CacheOf(free)
-	b := h.ledger.Place(c, free, size, spec.Size, spec.Scope.underQuota() || c.Kind != ledger.KindOf(size))
+	b := h.ledger.Place(c, free, size, spec.Size, spec.Scope.underQuota() || c.Kind != CacheOf(free).Arena.KindOf(size))
 	if holder := spec.Holder(); holder != nil {
 		h.addNote(b, holder, spec.unsampled, spec.Scope)
 	}

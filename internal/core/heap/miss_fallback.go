@@ -15,7 +15,12 @@ import (
 // for good once the device has refused and the cache has been released. Its streams keep their
 // caches of segments, whose free blocks still serve, and each of those gains a cache of pages.
 
-const mostProbes = 16
+const (
+	mostProbes = 16
+	// On a full card only the smallest buffers are worth pages of their own, of which each stream
+	// leaves the last one partly unused.
+	smallOnPages = 64 << 10
+)
 
 // fallback is that change. Its fields change under growth and mu.
 type fallback struct {
@@ -80,7 +85,7 @@ func (h *Heap) fallBack(r *Request) error {
 	h.fallback.to, h.fallback.pages = nil, pages
 	h.fallback.news.Store(&noPages)
 	if noPages == nil {
-		h.main.Policy, h.main.Traits = pages, pages.Traits()
+		h.main.Policy, h.main.Traits, h.main.SmallUpTo = pages, pages.Traits(), smallOnPages
 		h.ledger.Count(ledger.ChangesToPages, 1)
 		h.emit(Event{Op: ChangedToPages})
 	} else if config := h.Settings(); config.Get(settings.KeySegmentSlack).Source == settings.SourceDefault {

@@ -71,7 +71,7 @@ func (newBuffer) validate(h *Heap, spec Spec) (*Arena, error) {
 func (newBuffer) size(h *Heap, spec Spec) int64 { return h.ledger.Rules.BlockSize(spec.Size) }
 
 func (newBuffer) admit(h *Heap, r *Request, a *Arena) error {
-	r.Cache = h.cachesOf(a, r.Spec.Stream)[ledger.KindOf(r.Size)].paged()
+	r.Cache = h.cachesOf(a, r.Spec.Stream)[a.KindOf(r.Size)].paged()
 	return h.checkQuota(r.Spec.Scope, r.Spec.Size, r.Size)
 }
 

@@ -174,7 +174,7 @@ func (h *Heap) Examine(r *Request, f func(v View, free int64, noFree error)) err
 		if err != nil {
 			return err
 		}
-		r.Cache = h.cachesOf(arena, spec.Stream)[ledger.KindOf(r.Size)].paged()
+		r.Cache = h.cachesOf(arena, spec.Stream)[arena.KindOf(r.Size)].paged()
 	} else if !h.locate(r) || h.searchAll(r) {
 		return r.invalid
 	}

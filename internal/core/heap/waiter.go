@@ -112,7 +112,7 @@ func (w *Waiter) Need() (d Need, err error) {
 		}
 		size := spec.goal.size(h, spec)
 		d.Bytes = min(d.Bytes+size, 2*ledger.MaxRequest)
-		if spec.IsBuffer() && h.peek(h.cachesOf(arena, spec.Stream)[ledger.KindOf(size)], size) != nil {
+		if spec.IsBuffer() && h.peek(h.cachesOf(arena, spec.Stream)[arena.KindOf(size)], size) != nil {
 			d.Cached += size
 		}
 	}

@@ -79,7 +79,7 @@ func (o *Router) SkipSync(r *heap.Request) bool {
 			return
 		}
 		lacking = max(units.RoundUp(size, ledger.Granule)-room, 1)
-		gain, fits = pendingGain(v, caches[ledger.KindOf(size)], size)
+		gain, fits = pendingGain(v, caches[v.Main().KindOf(size)], size)
 		o.unreclaimable = min(o.unreclaimable, u.Releasable)
 		gain, unreclaimable = gain+u.Releasable-o.unreclaimable, o.unreclaimable
 	})

@@ -119,16 +119,16 @@ func (f *Allocatable) Offer(kind ledger.Kind, bytes int64) { f.offer(kind, bytes
 func (f *Allocatable) OfferFree(kind ledger.Kind, bytes int64) { f.offer(kind, bytes, true) }
 
 func (f *Allocatable) offer(kind ledger.Kind, bytes int64, free bool) {
-	rules, most := f.view.Rules(), min(bytes, f.most)
+	rules, arena, most := f.view.Rules(), f.Caches[kind].Arena, min(bytes, f.most)
 	if kind == ledger.Small {
-		most = min(most, ledger.SmallSize)
+		most = min(most, arena.SmallUpTo)
 	}
 	if most <= f.best || free && rules.Uncached {
 		return
 	}
 	size := largestRequest(rules, most)
 	block := rules.BlockSize(size)
-	if ledger.KindOf(block) == kind && (!free || !f.Caches[kind].Segmented || rules.Allows(bytes, block)) {
+	if arena.KindOf(block) == kind && (!free || !f.Caches[kind].Segmented || rules.Allows(bytes, block)) {
 		f.best = max(f.best, size)
 	}
 }
