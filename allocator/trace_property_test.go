@@ -24,7 +24,7 @@ import (
 var traceSeeds = flag.Uint64("trace.seeds", 12, "the programs that TestAReplayRepeatsTheRun records with each setting")
 
 var tracedConfs = []string{
-	"", "expandable_segments:True", "segment_slack:0.05", "no_caching:True", "debug:True",
+	"", "expandable_segments:False", "expandable_segments:True", "segment_slack:0.05", "expandable_segments:False,segment_slack:0.05", "no_caching:True", "debug:True",
 	"expandable_segments:True,page_slack:0,host_overflow:64MiB,release_after_idle:1s",
 	"max_split_size_mb:32,garbage_collection_threshold:0.6,roundup_power2_divisions:[4:2,>:4],host_overflow:64MiB,release_after_idle:1s",
 }
@@ -33,12 +33,13 @@ var tracedConfs = []string{
 type runOutcome struct {
 	Peak, Reserved, Allocated, OnHost int64
 	Moved                             int64
+	ChangedToPages                    bool
 }
 
 func outcomeOf(s stats.Stats) runOutcome {
 	return runOutcome{
 		s.ReservedBytes.All.Peak, s.ReservedBytes.All.Current, s.AllocatedBytes.All.Current, s.Overflow.ReservedBytes.Peak,
-		s.Pages.Moved,
+		s.Pages.Moved, s.ChangedToPages,
 	}
 }
 
@@ -77,7 +78,7 @@ func TestAReplayRepeatsTheRun(t *testing.T) {
 				equal(t, "departures", fmt.Sprint(whole.Departures), "[]")
 
 				// With other settings and another device it is still a valid program.
-				for _, other := range []string{"", "expandable_segments:True"} {
+				for _, other := range []string{"", "expandable_segments:False", "expandable_segments:True"} {
 					_, err = replay.Run(recorded, replay.Config{Capacity: gib, Confs: []string{other}, GoOn: true}, nil)
 					must(t, err)
 				}
@@ -87,8 +88,8 @@ func TestAReplayRepeatsTheRun(t *testing.T) {
 	}
 	for op := range line.Op(255) {
 		for _, word := range append([]string{""}, op.Form().Flags...) {
-			// The last two need a trace that begins mid-run, and the Go collector.
-			if word = strings.TrimSpace(op.String() + " " + word); op.String() != "" && !seen[word] && word != "cached" && word != "retire forgotten" {
+			// The first two need a trace that begins mid-run, and the last the Go collector.
+			if word = strings.TrimSpace(op.String() + " " + word); op.String() != "" && !seen[word] && !slices.Contains([]string{"cached", "paged earlier", "retire forgotten"}, word) {
 				t.Errorf("no program had %q", word)
 			}
 		}

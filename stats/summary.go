@@ -23,6 +23,9 @@ func (s Stats) String() string {
 			format(q.Small.Current), format(q.Large.Current), format(q.All.Added))
 	}
 	fmt.Fprintf(&out, "Cache: %d hits, %d misses, %d retries, %d out of memory\n", s.Hits, s.Misses, s.Retries, s.Failures)
+	if s.ChangedToPages {
+		out.WriteString("Policy: changed to pages when the device was full\n")
+	}
 	if s.Pages.Created > 0 {
 		fmt.Fprintf(&out, "Pages: %d created, %d moved, %d released\n", s.Pages.Created, s.Pages.Moved, s.Pages.Released)
 	}

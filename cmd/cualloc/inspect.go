@@ -126,6 +126,9 @@ func (c *inspectCommand) describe(out io.Writer, r *inspect.Report) {
 	if r.Conf != "" {
 		fmt.Fprintf(out, "Settings   %s\n", text.Printable(text.Clip(r.Conf, 200)))
 	}
+	if r.ChangedToPages {
+		fmt.Fprintln(out, "Policy     changed to pages when the device was full")
+	}
 	for _, d := range r.Devices {
 		describeDevice(out, d)
 	}

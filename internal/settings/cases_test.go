@@ -108,7 +108,7 @@ var pytorchCases = map[string]outcome{
 	"roundup_power2_divisions:[64:8, 256:0],expandable_segments:True": {conf: "roundup_power2_divisions:[64:8]," + expand},
 
 	"expandable_segments:True":  expandOnly,
-	"expandable_segments:False": {},
+	"expandable_segments:False": {conf: PyTorchPolicy},
 	"expandable_segments:true":  expandOnly,
 	"expandable_segments:1":     expandOnly,
 	"expandable_segments=True":  expandOnly,

@@ -53,7 +53,7 @@ func TestPrecedenceIsKeyByKey(t *testing.T) {
 		Setting{"memory_limit", "8GiB", SourceCode},
 		Setting{"roundup_power2_divisions", "[2:2]", SourceCode},
 		Setting{"per_process_memory_fraction", "0.9", EnvPyTorchCUDA},
-		Setting{"expandable_segments", "False", SourceDefault})
+		Setting{"expandable_segments", "auto", SourceDefault})
 	if c.MaxSplitSize != 256<<20 || c.Limit != 8<<30 || c.GCThreshold != 0.6 || c.Divisions != [16]int{2, 2} {
 		t.Errorf("got %+v", c.Values)
 	}
@@ -62,7 +62,7 @@ func TestPrecedenceIsKeyByKey(t *testing.T) {
 func TestOffUndoesAWeakerLayer(t *testing.T) {
 	for name, value := range map[string]string{
 		"max_split_size_mb": "64", "garbage_collection_threshold": "0.5", "roundup_power2_divisions": "4", "memory_limit": "1G",
-		"expandable_segments": "True", "per_process_memory_fraction": "0.5", "pinned_reserve_segment_size_mb": "8",
+		"per_process_memory_fraction": "0.5", "pinned_reserve_segment_size_mb": "8",
 	} {
 		for _, word := range []string{"off", "None"} {
 			c, warnings, err := Load([]string{name + ":" + value}, environment{EnvOwn: name + ":" + word}.lookup)
@@ -70,6 +70,32 @@ func TestOffUndoesAWeakerLayer(t *testing.T) {
 			if c.Values != defaults || c.Get(name).Source != EnvOwn {
 				t.Errorf("%s:%s gives %+v from %s", name, word, c.Values, c.Get(name).Source)
 			}
+		}
+	}
+}
+
+func TestThePolicyOfAStrongerLayerWins(t *testing.T) {
+	for word, want := range map[string]string{"off": "False", "None": "False", "False": "False", "AUTO": "auto", "True": "True"} {
+		for _, weaker := range []string{AutoPolicy, PagesPolicy, PyTorchPolicy} {
+			c := mustLoad(t, environment{EnvOwn: KeyPolicy + ":" + word}, weaker)
+			wantSettings(t, c, Setting{KeyPolicy, want, EnvOwn})
+			if c.AutoPages != (want == "auto") || c.ExpandableSegments != (want == "True") {
+				t.Errorf("%s over %s gives %+v", word, weaker, c.Values)
+			}
+		}
+	}
+}
+
+func TestFilesNameTheirPolicy(t *testing.T) {
+	for conf, want := range map[string][2]string{
+		"":            {AutoPolicy, PyTorchPolicy},
+		split128:      {AutoPolicy + "," + split128, PyTorchPolicy + "," + split128},
+		AutoPolicy:    {AutoPolicy, AutoPolicy},
+		PagesPolicy:   {PagesPolicy, PagesPolicy},
+		PyTorchPolicy: {PyTorchPolicy, PyTorchPolicy},
+	} {
+		if got := [2]string{mustLoad(t, nil, conf).Explicit(), OfFile(conf)}; got != want {
+			t.Errorf("%q is written and read as %q, want %q", conf, got, want)
 		}
 	}
 }
@@ -92,7 +118,8 @@ func TestUpdate(t *testing.T) {
 	for s, want := range map[string]outcome{
 		"":                                 {conf: sizes + rest},
 		"garbage_collection_threshold:50%": {conf: sizes + ",garbage_collection_threshold:0.5" + rest},
-		"expandable_segments:False":        {conf: sizes + rest},
+		AutoPolicy:                         {conf: sizes + rest},
+		PyTorchPolicy:                      {err: "expandable_segments cannot change at run time"},
 		"memory_limit:8G":                  {conf: sizes + rest},
 		"memory_limit:1G":                  {conf: sizes + rest, warned: "memory_limit"},
 		"backend:cudaMallocAsync":          {conf: sizes + rest, warned: "backend"},

@@ -25,7 +25,7 @@ var typed = map[string]outcome{
 	`"max_split_size_mb":"128","expandable_segments":"True"`:   both,
 	"max_split_size_mb:128,max_split_size_mb:None":             {},
 	"max_split_size_mb:9999999999999999":                       {},
-	"expandable_segments:0, per_process_memory_fraction:100 %": {},
+	"expandable_segments:0, per_process_memory_fraction:100 %": {conf: PyTorchPolicy},
 
 	"garbage_collection_threshold:0.7%":                     {conf: "garbage_collection_threshold:0.007"},
 	"roundup_power2_divisions=[256MB=1; 1GiB=2]":            {conf: "roundup_power2_divisions:[256:1,1024:2]"},

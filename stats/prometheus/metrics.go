@@ -111,12 +111,21 @@ var metrics = []metric{
 	{"driver_seconds_total", "Time in driver calls that get and return memory, or wait for the device.",
 		prom.CounterValue, []string{"kind"}, putDriverTime},
 
+	gauge("changed_to_pages", "1 once the device has refused and expandable_segments:auto has changed to pages, and 0 until then.",
+		func(r reading) int64 { return oneIf(r.ChangedToPages) }),
 	counter("pages_created_total", "Pages taken from the driver, with expandable_segments.",
 		func(r reading) int64 { return r.Pages.Created }),
 	counter("pages_moved_total", "Idle pages mapped at a new address.",
 		func(r reading) int64 { return r.Pages.Moved }),
 	counter("pages_released_total", "Pages returned to the driver.",
 		func(r reading) int64 { return r.Pages.Released }),
+}
+
+func oneIf(b bool) int64 {
+	if b {
+		return 1
+	}
+	return 0
 }
 
 func gauge(name, help string, value func(reading) int64) metric {

@@ -87,6 +87,7 @@ func (r *reader) snapshot() *Snapshot {
 	}
 	if s.Native = format > 0; s.Native {
 		r.poolsAndQuotas(root, s)
+		s.ChangedToPages = r.flag(doc.Get(root, changedKey))
 	}
 	settings := doc.Get(root, "allocator_settings")
 	if s.Conf = doc.Text(doc.Get(settings, "PYTORCH_CUDA_ALLOC_CONF")); s.Conf == "" {

@@ -17,6 +17,9 @@ type Snapshot struct {
 	Quotas []Quota
 	// Conf is the allocator's settings as a string, if the file says.
 	Conf string
+	// ChangedToPages says that the device had refused, so that expandable_segments:auto was taking
+	// new memory in pages. Segments from before that remain beside them.
+	ChangedToPages bool
 	// Native says that [Read] found a file of this library's, not of PyTorch's.
 	Native bool
 	// Pinned is PyTorch's cache of pinned host memory, if the file has it.

@@ -15,6 +15,9 @@ import (
 // misread a file.
 const writtenFormat = 1
 
+// changedKey holds [Snapshot.ChangedToPages].
+const changedKey = "cualloc_changed_to_pages"
+
 // Write writes the snapshot as a pickle that PyTorch's tools read.
 func (s *Snapshot) Write(w io.Writer) error {
 	p := &pickler{out: bufio.NewWriter(w), memo: map[any]uint32{}}
@@ -27,6 +30,7 @@ func (s *Snapshot) Write(w io.Writer) error {
 		}
 		p.history(s.History)
 		p.poolsAndQuotas(s)
+		p.mark(changedKey, s.ChangedToPages)
 		p.text("allocator_settings")
 		p.dict(func() { p.setText("PYTORCH_CUDA_ALLOC_CONF", s.Conf) })
 	})

@@ -29,6 +29,8 @@ type Recorder struct {
 	history history.Ring
 	trace   *tracer
 	tracing atomic.Bool // trace is not nil
+
+	changedToPages bool
 }
 
 // New returns a recorder for a heap that is about to be set up, and the device to give that.
@@ -53,6 +55,8 @@ func (r *Recorder) Observe(e heap.Event) {
 	case e.Op == heap.Configured:
 		r.history.Resize(r.heap.Settings().History)
 		r.subscribe()
+	case e.Op == heap.ChangedToPages:
+		r.changedToPages = true
 	case r.history.On():
 		r.remember(e)
 	}

@@ -19,7 +19,7 @@ func (r *Recorder) Snapshot() *snapshot.Snapshot {
 		r.heap.Read(func(v heap.View) {
 			addBlocks(s, v, device, origins)
 			addPools(s, v)
-			events, s.Conf = r.history.Events(), r.heap.Settings().Explicit()
+			events, s.Conf, s.ChangedToPages = r.history.Events(), r.heap.Settings().Explicit(), r.changedToPages
 		})
 	})
 	s.History[device] = origins.Convert(events)

@@ -59,6 +59,8 @@ func (t *tracer) observe(e heap.Event) {
 		t.change(line.Line{Op: line.Limit, Scope: t.scope(e.Scope), Bytes: e.Bytes})
 	case heap.Configured:
 		t.change(line.Line{Op: line.Set, Text: t.changedSettings()})
+	case heap.ChangedToPages:
+		t.add(line.Line{Op: line.Paged})
 	case heap.Emptying, heap.Trimming:
 		t.add(line.Line{Op: lineOps[e.Op], Bytes: e.Bytes})
 	case heap.StepEnded:

@@ -22,6 +22,9 @@ func (t *tracer) begin(outside int64) {
 	t.settings, _, _ = settings.Load(nil, nil) // which cannot fail
 	t.add(line.Line{Op: line.Device, Bytes: u.Total, Text: strings.TrimSuffix(t.policy()+","+t.changedSettings(), ",")})
 	t.setOutside(outside)
+	if t.r.changedToPages {
+		t.add(line.Line{Op: line.Paged, Flags: line.Earlier})
+	}
 	if cached := u.Idle + u.Pending; cached > 0 {
 		t.add(line.Line{Op: line.Cached, Bytes: cached})
 	}

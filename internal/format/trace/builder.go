@@ -197,6 +197,10 @@ func (t *Trace) departures() (list []Departure) {
 		list = append(list, Departure{"mid_run", fmt.Sprintf("the recording begins mid-run, with %s cached or pending: "+
 			"the replay starts with only the buffers then live, so its layout may differ", units.Format(t.Run.Cached))})
 	}
+	if t.Run != nil && t.Run.Paged {
+		list = append(list, Departure{"paged", "the recording begins after the change to pages: unless given other settings, the replay has pages from the start, " +
+			"so it lacks the run's older segments and may need less memory"})
+	}
 	if t.Run != nil && !t.Run.Stopped {
 		list = append(list, Departure{"cut_short", "the recording has no end, since the program was killed, did not call Close or still runs: its last moments may be missing"})
 	}

@@ -247,7 +247,7 @@ func (b *Builder) hint(l line.Line) error {
 		h.Stream, h.UpTo = opened, h.Before-int32(l.ID)
 	case line.At:
 		h.Addr = l.ID
-	case line.Cached, line.Stop, line.Outside:
+	case line.Cached, line.Stop, line.Outside, line.Paged:
 		switch {
 		case t.Run == nil:
 			return fmt.Errorf(`%q needs a line "device" before it`, l.Op)
@@ -257,6 +257,11 @@ func (b *Builder) hint(l line.Line) error {
 		case l.Op == line.Stop:
 			t.Run.Stopped = true
 			return nil
+		case l.Op == line.Paged:
+			if l.Flags&line.Earlier != 0 {
+				t.Run.Paged = true
+				return nil
+			}
 		case l.Bytes > t.Run.Total:
 			return fmt.Errorf("others cannot hold %d bytes of %d", l.Bytes, t.Run.Total)
 		case len(t.Events)+len(t.Hints) == 0:

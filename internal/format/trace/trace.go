@@ -14,7 +14,10 @@
 // Package line has the kinds of event.
 package trace
 
-import "github.com/cualloc/cualloc/internal/format/trace/line"
+import (
+	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/settings"
+)
 
 // Limits on a trace.
 const (
@@ -57,7 +60,16 @@ type Run struct {
 	Total, Outside int64  // the device's size, and what others held at the start
 	Settings       string // at the start; they name the policy
 	Cached         int64  // idle bytes from before the start
+	Paged          bool   // it had changed to pages before the start
 	Stopped        bool   // the recording has its end
+}
+
+// Confs returns the settings under which an empty allocator comes nearest to the run.
+func (r *Run) Confs() []string {
+	if r.Paged {
+		return []string{r.Settings, settings.PagesPolicy}
+	}
+	return []string{r.Settings}
 }
 
 // Departure is one way in which a replay differs from the run.

@@ -90,6 +90,7 @@ func (t *Trace) lines(n int) func(yield func(line.Line) bool) {
 		if r := t.Run; r != nil {
 			emit(true, line.Line{Op: line.Device, Bytes: r.Total, Text: r.Settings})
 			emit(r.Outside > 0, line.Line{Op: line.Outside, Bytes: r.Outside})
+			emit(r.Paged, line.Line{Op: line.Paged, Flags: line.Earlier})
 			emit(r.Cached > 0, line.Line{Op: line.Cached, Bytes: r.Cached})
 		}
 		id, hints, numbers := t.namer(), t.Hints, append([]uint64(nil), t.Streams...)

@@ -9,6 +9,8 @@ type Report struct {
 	Waste   Waste          `json:"waste"`
 	Holders []Holder       `json:"holders"`
 	Devices []DeviceReport `json:"devices"`
+	// ChangedToPages says that the allocator began on segments, and changed to pages.
+	ChangedToPages bool `json:"changed_to_pages,omitempty"`
 	// Overflow is nil if nothing went to the host.
 	Overflow *Overflow `json:"overflow,omitempty"`
 	// Sleeping is nil if no pool sleeps.
@@ -54,7 +56,7 @@ type Failure struct {
 func Describe(s *snapshot.Snapshot) *Report {
 	s, overflow := SplitOverflow(s)
 	s, sleeping := SplitSleeping(s)
-	r := &Report{Sum(s.Segments), s.Conf, WasteOf(s.Segments), Holders(s.Segments), []DeviceReport{}, overflow, sleeping, PinnedOf(s)}
+	r := &Report{Sum(s.Segments), s.Conf, WasteOf(s.Segments), Holders(s.Segments), []DeviceReport{}, s.ChangedToPages, overflow, sleeping, PinnedOf(s)}
 	for _, device := range Devices(s) {
 		r.Devices = append(r.Devices, NewTimeline(s, device).describe())
 	}

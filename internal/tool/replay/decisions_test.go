@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/testenv"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
 )
@@ -77,7 +78,7 @@ func checkDecisions(t *testing.T, whole *trace.Trace, want peer.Decisions) {
 	}
 	got := want
 	got.Log = 0
-	r, err := Run(played, Config{Capacity: want.Capacity, Confs: []string{want.Conf}}, func(e Entry) {
+	r, err := Run(played, Config{Capacity: want.Capacity, Confs: []string{settings.PyTorchPolicy, want.Conf}}, func(e Entry) {
 		got.Log.Add(e.Index, byte(e.Op), e.ID, uint64(e.Address), e.Allocated, e.Reserved)
 	})
 	if err != nil {
@@ -103,7 +104,7 @@ func TestSameAsRealGPUs(t *testing.T) {
 		{"gpu-lm-large-train", 67071115264, 1185},
 	} {
 		t.Run(want.name, func(t *testing.T) {
-			r, err := Run(load(t, want.name), Config{Capacity: DefaultCapacity}, nil)
+			r, err := Run(load(t, want.name), Config{Capacity: DefaultCapacity, Confs: []string{settings.PyTorchPolicy}}, nil)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cualloc/cualloc/internal/format/trace"
 	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
 	"github.com/cualloc/cualloc/internal/units"
 )
@@ -45,7 +46,7 @@ func TestRandomTracesAgainstLivePyTorch(t *testing.T) {
 			t.Parallel()
 			rng := rand.New(rand.NewPCG(uint64(seed), 0))
 			random := randomTrace(t, rng)
-			cfg := Config{Confs: []string{randomConf(rng)}, Capacity: DefaultCapacity}
+			cfg := Config{Confs: []string{settings.PyTorchPolicy, randomConf(rng)}, Capacity: DefaultCapacity}
 			if rng.IntN(5) > 0 {
 				cfg.Capacity = int64(float64(random.PeakLive)*(1+2*rng.Float64())) + rng.Int64N(100*units.MiB)
 			}
@@ -54,7 +55,7 @@ func TestRandomTracesAgainstLivePyTorch(t *testing.T) {
 				if err := os.WriteFile(path, random.Text(), 0o600); err != nil {
 					t.Fatal(err)
 				}
-				t.Errorf("%s\nwith --conf '%s' --capacity %d %s (go test -artifacts keeps it)", difference, cfg.Confs[0], cfg.Capacity, path)
+				t.Errorf("%s\nwith --conf '%s' --capacity %d %s (go test -artifacts keeps it)", difference, strings.Join(cfg.Confs, ","), cfg.Capacity, path)
 			}
 		})
 	}
@@ -63,7 +64,7 @@ func TestRandomTracesAgainstLivePyTorch(t *testing.T) {
 // differenceFrom describes the first disagreement before PyTorch fails, if any.
 func differenceFrom(t *testing.T, pytorch peer.Program, played *trace.Trace, cfg Config) string {
 	t.Helper()
-	want, err := pytorch.WithCapacity(cfg.Capacity).With("--log").Run(played.Text(), cfg.Confs[0])
+	want, err := pytorch.WithCapacity(cfg.Capacity).With("--log").Run(played.Text(), cfg.Confs[1])
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -48,7 +48,7 @@ func AsRecorded(t *trace.Trace) Config {
 	if run == nil || run.Total == 0 || run.Total > MaxCapacity {
 		return Config{Capacity: DefaultCapacity}
 	}
-	return Config{Capacity: run.Total, Outside: run.Outside, Confs: []string{run.Settings}}
+	return Config{Capacity: run.Total, Outside: run.Outside, Confs: run.Confs()}
 }
 
 // For returns c with PyTorch's rules if t is of a snapshot that followed them, unless c or its

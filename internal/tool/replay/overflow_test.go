@@ -16,7 +16,7 @@ func TestOverflowCompletesOnTooSmallACard(t *testing.T) {
 		t.Run(m.Trace, func(t *testing.T) {
 			t.Parallel()
 			played := load(t, m.Trace)
-			for _, policy := range []string{"", "expandable_segments:True"} {
+			for _, policy := range []string{"", "expandable_segments:False", "expandable_segments:True"} {
 				cfg := Config{Capacity: played.PeakLive / 10 * 9, Confs: []string{policy, "host_overflow:" + units.Exact(played.PeakLive)}}
 				if mustComplete(t, played, cfg).Stats.Overflow.Allocations.Added == 0 {
 					t.Errorf("%q: nothing overflowed", policy)

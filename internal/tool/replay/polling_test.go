@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/cualloc/cualloc/internal/format/trace"
+	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
 )
 
@@ -57,7 +58,7 @@ func TestQueriesAreLinearInPendingStreams(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, conf := range []string{"", peer.Expandable} {
+		for _, conf := range []string{"", settings.PyTorchPolicy, peer.Expandable} {
 			// The last wait delivers every free, with one more query a stream.
 			if got, _ := queriesOf(t, played, conf); got > int64((shape.queriesARound+1)*streams) {
 				t.Errorf("%s, %q: %d queries for %d streams", name, conf, got, streams)

@@ -61,7 +61,7 @@ func (m *machine) newProgram(t *trace.Trace, cfg Config) (*program, error) {
 		return p, nil
 	}
 	p.sameDevice = cfg.Capacity == t.Run.Total && cfg.Outside == t.Run.Outside
-	recorded, _, err := settings.Load([]string{t.Run.Settings}, nil)
+	recorded, _, err := settings.Load(t.Run.Confs(), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -197,6 +197,8 @@ func (p *program) followHints(i int) {
 			p.addresses.offered = append(p.addresses.offered, h)
 		case line.Peak:
 			p.runPeak = h.Value
+		case line.Paged:
+			p.runPaged = true
 		case line.Outside:
 			if p.mostOutside = max(p.mostOutside, h.Value); p.sameDevice {
 				p.device.SetOutside(h.Value)

@@ -28,11 +28,13 @@ type Report struct {
 	Departures     []trace.Departure `json:"departures"`
 }
 
-// PageCounts is what happened to pages; all 0 with segments.
+// PageCounts is what happened to pages; all zero with segments.
 type PageCounts struct {
 	Created  int64 `json:"created"`
 	Moved    int64 `json:"moved"`
 	Released int64 `json:"released"`
+	// Changed says that the allocator began on segments, and changed to pages.
+	Changed bool `json:"changed"`
 }
 
 // Report returns the JSON form of r.
@@ -50,7 +52,7 @@ func (r *Result) Report() (*Report, error) {
 		Calls:         r.Calls,
 		SteadyCalls:   r.SteadyCalls,
 		Modelled:      r.Calls.ModelledTime().Microseconds(),
-		Pages:         PageCounts{r.Stats.Pages.Created, r.Stats.Pages.Moved, r.Stats.Pages.Released},
+		Pages:         PageCounts{r.Stats.Pages.Created, r.Stats.Pages.Moved, r.Stats.Pages.Released, r.Stats.ChangedToPages},
 		Config:        inForce.PeerJSON(),
 		PeakRequested: r.Stats.RequestedBytes.All.Peak,
 		PeakAllocated: r.Stats.AllocatedBytes.All.Peak,

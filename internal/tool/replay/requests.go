@@ -15,6 +15,7 @@ import (
 // differences counts what the departures of a replay of format 2 tell.
 type differences struct {
 	runPeak, mostOutside int64 // so far
+	runPaged             bool  // the run has changed to pages
 	refusals             int
 	skipped              int // requests that got nothing in the run
 	insisted             int // calls of TryAlloc that only Alloc could serve
@@ -168,6 +169,8 @@ func (p *program) finish(r *Result) {
 		depart(!p.sameDevice && p.mostOutside > max(run.Outside, r.Config.Outside), "outside", "in the run, what others held of the device rose from %s to %s; here it stays at %s",
 			units.Format(run.Outside), units.Format(p.mostOutside), units.Format(r.Config.Outside))
 	}
+	depart(p.asRecorded() && p.runPaged && !r.Stats.ChangedToPages, "paged", "the run changed to pages, and this replay did not")
+	depart(p.asRecorded() && !p.runPaged && r.Stats.ChangedToPages, "paged", "this replay changed to pages, and up to here the run did not")
 	peak := r.Stats.ReservedBytes.All.Peak
 	depart(p.asRecorded() && peak != p.runPeak, "peak", "up to here the run reserved at most %s, and this replay %s; goroutines that allocate at once, or the driver's own use of memory, can cause that",
 		units.Format(p.runPeak), units.Format(peak))

@@ -14,7 +14,7 @@ import (
 // withSlack returns reserved / live, and the frees a step once warm or NaN.
 func withSlack(t *testing.T, played *trace.Trace) (overhead, frees float64) {
 	t.Helper()
-	r := mustComplete(t, played, Config{Capacity: DefaultCapacity, Confs: []string{settings.UsualSegmentSlack}})
+	r := mustComplete(t, played, Config{Capacity: DefaultCapacity, Confs: []string{settings.PyTorchPolicy, settings.UsualSegmentSlack}})
 	if c := r.Calls; c.AddressReserve+c.Create+c.Map+c.SetAccess+c.Unmap != 0 {
 		t.Errorf("want no virtual memory call: %+v", c)
 	}

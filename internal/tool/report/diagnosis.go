@@ -73,6 +73,10 @@ func (p *Page) sayNoFailure(hasHistory, native bool) {
 	p.find("This snapshot records no out-of-memory failure. If the program had one, %s. %s, or give the error's text to cualloc explain.", why, how)
 }
 
+func (p *Page) noteChange(changedToPages bool) {
+	p.note(changedToPages, "The allocator changed to pages when the device was full. Segments from before that stay until they are idle.")
+}
+
 func (p *Page) findPins(waste inspect.Waste) {
 	if pins := waste.Pins; len(pins) > 0 && pins[0].Site != inspect.UnknownSite && waste.Fragmented >= waste.Total/4 {
 		p.find("%s of idle memory, in %s, is pinned by %s.", units.Format(pins[0].Bytes), text.Count(pins[0].Blocks, "segment"), plain(pins[0].Site))

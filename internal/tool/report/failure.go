@@ -82,8 +82,10 @@ func (p *Page) explainEvent(e snapshot.Event, s state) {
 			p.Headline = fmt.Sprintf("Out of memory, with %s idle in the pools of graphs or other private pools", f(kept))
 			p.find("But a pool's idle memory serves only that pool. Release the graphs that are done with, or let them share a pool.")
 		}
-		p.findPins(inspect.WasteOf(s.segments))
-		if slices.ContainsFunc(s.segments, func(s snapshot.Segment) bool { return s.Expandable }) {
+		waste := inspect.WasteOf(s.segments)
+		p.findPins(waste)
+		// After a change to pages, the segments from before it may be to blame.
+		if waste.Fragmented <= waste.Mapped && slices.ContainsFunc(s.segments, func(s snapshot.Segment) bool { return s.Expandable }) {
 			p.adviseOnPages(e, s)
 		}
 	default:

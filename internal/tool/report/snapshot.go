@@ -67,6 +67,7 @@ func OfSnapshot(name string, w *workload.Workload) (*Page, error) {
 		p.Figures = append(p.Figures, figure{"Asleep at the end", units.Format(sleeping.Reserved), "in pools that sleep"})
 	}
 
+	p.noteChange(file.ChangedToPages)
 	p.note(!r.allocates, "The history has no allocations, so there is no chart.")
 	devices, chosen := len(inspect.Devices(file)), "is the busiest"
 	if inspect.FatalFailure(r.events) >= 0 {

@@ -66,6 +66,7 @@ func OfTrace(name string, t *trace.Trace, cfg replay.Config) (*Page, error) {
 	for _, d := range r.Departures {
 		p.Departures = append(p.Departures, d.Message)
 	}
+	p.noteChange(r.Stats.ChangedToPages)
 	p.note(r.Refusals > 0, "A quota refused %s, as in the run.", text.Count(r.Refusals, "request"))
 	p.note(true, "A trace has no stacks, so a holder is the buffers of one size from one step.")
 	return p, nil

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/cualloc/cualloc/internal/format/trace/line"
+	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/tool/inspect"
 	"github.com/cualloc/cualloc/stats/snapshot"
 )
@@ -15,7 +16,7 @@ func growablesOf(s *snapshot.Snapshot, t *inspect.Timeline, p *pools) map[snapsh
 	if !s.Native {
 		return nil
 	}
-	paged, pagesByDefault := map[snapshot.Addr]bool{}, strings.Contains(s.Conf, "expandable_segments:True")
+	paged, pagesByDefault := map[snapshot.Addr]bool{}, s.ChangedToPages || strings.Contains(s.Conf, settings.PagesPolicy)
 	onSegments := func(id poolID) bool {
 		listed, known := p.listed[id]
 		return id == poolID{} && !pagesByDefault || known && !listed.Pages && !listed.Graph

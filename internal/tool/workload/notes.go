@@ -64,6 +64,8 @@ func (c *converter) departures() (list []trace.Departure) {
 		note(true, "unknown_events", "not replayed: %s with the unknown action %q", text.Count(c.unknown[action], "event"), text.Clip(string(action), 40))
 	}
 	note(len(actions) > mostNamed, "unknown_events", "not replayed: events with %s", text.Count(len(actions)-mostNamed, "more unknown action"))
+	note(s.ChangedToPages, "paged", "the run had changed to pages: a replay begins on segments, and changes only if its own device refuses. "+
+		"Any growable buffers outside pools are replayed as plain ones")
 	conf := c.w.Settings()
 	note(conf != settings.AutoPolicy && conf != settings.PyTorchPolicy, "settings", "recorded with the settings %q, which a replay uses only if given them", text.Clip(s.Conf, 200))
 	return list

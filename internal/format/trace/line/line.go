@@ -57,6 +57,7 @@ const (
 	Waited  // the program waited for some work, which has the allocator poll
 	At      // the driver handed out Bytes at the address ID
 	Peak    // reserved bytes reached a new peak
+	Paged   // the allocator changed to pages
 	Stop    // the recording ended
 )
 
@@ -91,6 +92,8 @@ const (
 
 	Lost      Flags = 1 // Retire: its owner destroyed it, and the allocator saw that
 	Forgotten Flags = 2 // or did not
+
+	Earlier Flags = 1 // Paged: before the recording began
 
 	Segments Flags = 1 // Pool; with neither, the policy is the allocator's
 	Pages    Flags = 2
@@ -165,6 +168,7 @@ var forms = [256]Form{
 	Waited:  form("waited", ""),
 	At:      form("at ADDRESS BYTES", "", IDField, AmountField),
 	Peak:    form("peak BYTES", "", AmountField),
+	Paged:   form("paged", "earlier"),
 	Stop:    form("stop", ""),
 }
 
