@@ -176,10 +176,16 @@ func TestCasesThatAnySettingCompletesNeedNone(t *testing.T) {
 			return c.replay(t).OOM == nil
 		})
 		c.conf = ""
-		if e := c.replay(t).OOM; curable && e != nil {
-			t.Errorf("%s: %v", c.name, e)
-		} else if e != nil && !slices.Contains(c.expected, string(e.Cause)) {
+		switch e := c.replay(t).OOM; {
+		case e == nil:
+		case !slices.Contains(c.expected, string(e.Cause)):
 			t.Errorf("%s: want %v: %v", c.name, c.expected, e)
+		case c.name == "crowded-card.trace": // its segments are full when they are pinned, before any refusal
+			if !strings.HasPrefix(e.Fix, withPages) || c.with(e.Fix).replay(t).OOM != nil {
+				t.Errorf("%s: want pages, and that they complete it: %v", c.name, e)
+			}
+		case curable:
+			t.Errorf("%s: %v", c.name, e)
 		}
 	}
 }

@@ -133,7 +133,7 @@ func TestNoHistoryPromisesNoBoundOnSavings(t *testing.T) {
 
 func TestASnapshotOfAReplayHasOnlyTheUsersSettings(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "s.pickle")
-	for _, conf := range []string{"", "expandable_segments:True"} {
+	for _, conf := range []string{"expandable_segments:auto", pytorchRules, withPages} {
 		cualloc("a 0 1 0\n", "replay", "--conf", conf, "--snapshot", file, "-").expect(t, exitDone, nil)
 		cualloc("", "inspect", "--json", file).expect(t, exitDone, map[string]string{"conf": `"` + conf + `"`})
 	}

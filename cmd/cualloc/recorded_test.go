@@ -43,7 +43,7 @@ func TestARunThatFailsUnderEverySettingDoesNotFit(t *testing.T) {
 func TestAdviceOnALimitOfTheRun(t *testing.T) {
 	const request = "a 1 2147483648 0 failed\nf 1\n"
 	for trace, where := range map[string]string{
-		onA24GiBCard("memory_limit:1GiB,max_split_size_mb:64", request): "--conf max_split_size_mb:64,memory_limit:2176MiB",
+		onA24GiBCard("memory_limit:1GiB,max_split_size_mb:64", request): "--conf max_split_size_mb:64,expandable_segments:False,memory_limit:2176MiB",
 		onA24GiBCard("memory_limit:5%", request):                        "allocator.WithConf",
 		onA24GiBCard("", "set \"memory_limit:1GiB\"\n"+request):         "with Configure",
 	} {

@@ -43,7 +43,7 @@ func TestTuneWarnsOfADearBest(t *testing.T) {
 	}
 	i := slices.IndexFunc(r.Ranked, func(o *tune.Outcome) bool { return o.Conf == pytorchRules+",max_split_size_mb:64" })
 	dear, quick := r.Ranked[i], r.Best
-	if dear.DriverMicros < 100*dear.RoomyMicros || quick.Conf != "" {
+	if dear.DriverMicros < 100*dear.RoomyMicros || quick.Conf != pytorchRules {
 		t.Fatalf("got %+v, and as the best %+v", dear, quick)
 	}
 	dear.MinCapacity -= 2 << 20
@@ -61,14 +61,14 @@ func TestTuneSays(t *testing.T) {
 		status       int
 		want         []string
 	}{
-		{pinned, "", exitDone, []string{"\n  export CUALLOC_CONF=", "\n  export PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:", "No setting is needed: the defaults are the best", "modelled"}},
+		{pinned, "", exitDone, []string{"\n  export CUALLOC_CONF=", "\n  export PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:", "No setting is needed", "modelled"}},
 		{fillThenFree, "", exitDone, []string{"The defaults need 3.00 GiB", "export CUALLOC_CONF=expandable_segments:"}},
 		{pinned, "--capacity 4GiB", exitDone, []string{"Fits", "No setting is needed: the defaults already fit 4.00 GiB"}},
 		{pinned, "--capacity 2GiB", exitFailed, []string{"No setting will fit 2.00 GiB: live buffers alone need 2.00 MiB more"}},
 		{pinned, "--capacity 2GiB", exitFailed, []string{"overflow to the host", "host_overflow:"}},
 		{pinned, "--capacity 2GiB --json", exitFailed, []string{`"fits":false`}},
 		{"a 1 100 0", "--capacity 1MiB", exitFailed, []string{"No setting will fit 1.00 MiB: live buffers would"}},
-		{"a 1 100 0", "", exitDone, []string{"export CUALLOC_CONF=   # the defaults", "export PYTORCH_CUDA_ALLOC_CONF=   # the defaults"}},
+		{"a 1 100 0", "", exitDone, []string{"No setting is needed: the defaults are the best", "export CUALLOC_CONF=   # the defaults", "export PYTORCH_CUDA_ALLOC_CONF=   # the defaults"}},
 		{"a 1 100000000000000000 0", "", exitFailed, []string{"No setting will fit, even in 64.00 TiB"}},
 		{"s", "", exitBadInput, []string{"no allocations"}},
 		{pinned, "--capacity 0", exitBadInput, []string{"must be above 0"}},

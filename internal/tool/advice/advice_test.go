@@ -91,7 +91,7 @@ func TestAdvice(t *testing.T) {
 		"a percentage":    {"a 1 1073741824 0\n", "memory_limit:12.5%", 4 * gib, 0, 512 * mib, "memory_limit:1088MiB", "higher limit"},
 		"a fraction":      {"a 1 1073741824 0\n", "per_process_memory_fraction:0.1", 4 * gib, 0, gib - 4*gib/10, "per_process_memory_fraction:0.27", "higher limit"},
 		"headroom":        {"a 1 1073741824 0\n", "headroom:3584MiB", 4 * gib, 0, 512 * mib, "headroom:3008MiB", "higher limit"},
-		"limit and pages": {filled, "memory_limit:8GiB", 16 * gib, 0, 2*gib + 100*mib, "expandable_segments:True,memory_limit:off", "higher limit"},
+		"limit and pages": {pinned, pytorch + ",memory_limit:8GiB", 16 * gib, 0, 2*gib + 500*mib, "expandable_segments:auto,memory_limit:off", "higher limit"},
 		"limit and card":  {"a 1 3221225472 0\na 2 3221225472 0\n", "memory_limit:3GiB", 4 * gib, 0, 3 * gib, "host_overflow:4GiB", "lacks 2.00 GiB even without the limits"},
 		"others":          {"a 1 3221225472 0\n", "", 4 * gib, 2 * gib, gib, "host_overflow:4GiB", "completes with the device to itself"},
 		"a wrong shape":   {"a 1 5368709120 0\n", "", 4 * gib, 0, gib, "", "Check the shape"},

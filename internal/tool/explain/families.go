@@ -163,7 +163,7 @@ var families = []*family{
 		weak(7, allocated, `«reserved:»SIZEallocated`),
 		weak(8, idle, `«allocated,»SIZEidle`),
 		weak(9, pools, `,SIZE«keptforgraphs»`),
-		weak(10, ownFix, `(?:advice:|or|\.)«set»((?:,?[a-z_2]+:(?:true|false|off|`+number+`(?:[kmgt]ib)?))+)(?:,[a-z]|to)`),
+		weak(10, ownFix, `(?:advice:|or|\.)«set»((?:,?[a-z_2]+:(?:true|false|auto|off|`+number+`(?:[kmgt]ib)?))+)(?:,[a-z]|to)`),
 	}},
 	{reach: 100, explain: explainHost, phrases: []phrase{
 		at(0, heading, `«defaultcpuallocator:»(?:cant|notenough)`),
