@@ -38,7 +38,7 @@ func (h *Heap) Headroom() (Headroom, error) {
 		o.Releasable, o.Available = o.Releasable+o.PendingBytes, o.Available+o.PendingBytes
 	}
 	o.WithoutOthers = o.Available + room
-	if !config.Oversubscribe || config.Headroom > 0 {
+	if !config.Oversubscribe || !h.info.SpillsToHost || config.Headroom > 0 {
 		room = min(room, max(free-config.Headroom, -u.Reserved))
 	}
 	o.Available += room
