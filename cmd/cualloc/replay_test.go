@@ -153,7 +153,7 @@ func TestPagesAndTheirModelledTime(t *testing.T) {
 	// Steady: 5 mappings at 40, 10 unmaps at 34 and 5 releases at 23. Before that: 5 pages
 	// created at 29 and mapped, and the 126 of the probe's one page.
 	cualloc(moving, "replay", "--json", "--conf", "expandable_segments:True", "-").expect(t, exitDone, map[string]string{
-		"pages": `{"created":5,"moved":5,"released":5}`, "modelled_driver_us_steady": "655", "modelled_driver_us": "1126",
+		"pages": `{"created":5,"moved":5,"released":5,"changed":false}`, "modelled_driver_us_steady": "655", "modelled_driver_us": "1126",
 	})
 	got := cualloc(moving, "replay", "--conf", "expandable_segments:True", "-")
 	for _, want := range []string{"5 created, 5 moved, 5 released", "5 mappings", "1.13 ms, 0.66 ms of it in the second half (modelled"} {
