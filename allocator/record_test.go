@@ -182,7 +182,7 @@ func TestTraceBeginsWithLiveBuffersAndHasFailures(t *testing.T) {
 	r.alloc(1, legacy)
 	plain := regexp.MustCompile(`(?m)^(done|waited).*\n`).ReplaceAllString(text.String(), "")
 	equal(t, "trace", strings.ReplaceAll(plain, fmt.Sprint(uint64(early.Ptr())), "X"),
-		"# cualloc trace, format 2\ndevice 67108864\ncached 2096640\npeak 2097152\na X 100 0\n"+
+		"# cualloc trace, format 2\ndevice 67108864 \"expandable_segments:auto\"\ncached 2096640\npeak 2097152\na X 100 0\n"+
 			"stream 1\nr X 1\nretire 1\nstream 2\nr X 2\nretire 2\nstream 3\nr X 3\nretire 3\na 1 1073741824 0 failed\nf 1\nf X\nstop\n")
 }
 

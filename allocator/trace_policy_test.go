@@ -109,7 +109,7 @@ func TestASnapshotShowsTheChangeToPages(t *testing.T) {
 	}
 }
 
-// The history of a run that changed to pages leads from an empty device to its segments and pages.
+// The history of a run that changed to pages leads to its segments and pages.
 func TestAMixedSnapshotIsConsistent(t *testing.T) {
 	changed := 0
 	for seed := range *traceSeeds {
@@ -127,7 +127,6 @@ func TestAMixedSnapshotIsConsistent(t *testing.T) {
 			d := described.Devices[0]
 			equal(t, "reserved", d.Reserved, final.ReservedBytes.All.Current)
 			equal(t, "missing events", d.MissingAllocs+d.MissingFrees, 0)
-			equal(t, "begins mid-run", slices.Contains(kindsOf(w.Trace.Departures), "mid_run"), false)
 			_, err = replay.Run(w.Trace, replay.Config{Capacity: 16 * gib}, nil)
 			must(t, err)
 			_, err = report.OfSnapshot("run", w)

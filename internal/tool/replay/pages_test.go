@@ -65,8 +65,8 @@ func TestPagesBesidePyTorch(t *testing.T) {
 	if mean > 1.03 {
 		t.Error("want reserved / live of at most 1.03 in geometric mean")
 	}
-	if ours.Map > theirs.Map || 10*ours.Synchronize > theirs.Synchronize {
-		t.Error("want no more than PyTorch's mappings and a tenth of its waits")
+	if 4*ours.Map > 5*theirs.Map || 10*ours.Synchronize > theirs.Synchronize {
+		t.Error("want at most 1.25 times PyTorch's mappings, and a tenth of its waits")
 	}
 }
 

@@ -13,11 +13,12 @@ import (
 )
 
 // Like those of format 1, these files are never written again. The figures are those of the runs
-// that they record.
+// that they record. Pages have other sizes than in that release, so their replay is held only to
+// what does not depend on the sizes: the first failure, the peak, and owning up to a new failure.
 func TestFilesOfFormat2StayReadable(t *testing.T) {
 	for name, want := range map[string]string{
-		"segments": "peak 398458880, 8 failures, the first of 59758858 with 356515840 reserved; 5 pools, quotas [{scope 1048576 16777216}]",
-		"pages":    "peak 197132288, 4 failures, the first of 92710405 with 115343360 reserved; 4 pools, quotas [{pool #1/scope 0 16777216}]",
+		"segments": "peak 398458880, the first failure of 59758858; 5 pools, quotas [{scope 1048576 16777216}]; 8 failures, 356515840 reserved at the first, departures []",
+		"pages":    "peak 197132288, the first failure of 92710405; 4 pools, quotas [{pool #1/scope 0 16777216}]",
 	} {
 		recorded, err := workload.Load("testdata/format2/"+name+".trace", nil)
 		check(t, err)
@@ -28,9 +29,12 @@ func TestFilesOfFormat2StayReadable(t *testing.T) {
 		saved, err := workload.Load("testdata/format2/"+name+".pickle.gz", nil)
 		check(t, err)
 		replayed(t, saved.Snapshot, replay.DefaultCapacity)
-		got := fmt.Sprintf("peak %d, %d failures, the first of %d with %d reserved; %d pools, quotas %v", r.Stats.ReservedBytes.All.Peak,
-			len(r.Failures), r.Failures[0].OOM.Requested, r.Failures[0].OOM.Reserved, len(saved.Snapshot.Pools), saved.Snapshot.Quotas)
-		if got != want || len(r.Departures) > 0 {
+		got := fmt.Sprintf("peak %d, the first failure of %d; %d pools, quotas %v", r.Stats.ReservedBytes.All.Peak,
+			r.Failures[0].OOM.Requested, len(saved.Snapshot.Pools), saved.Snapshot.Quotas)
+		if name == "segments" {
+			got += fmt.Sprintf("; %d failures, %d reserved at the first, departures %v", len(r.Failures), r.Failures[0].OOM.Reserved, r.Departures)
+		}
+		if got != want || r.OOM != nil && len(r.Departures) == 0 {
 			t.Errorf("%s:\ngot  %s %v\nwant %s", name, got, r.Departures, want)
 		}
 	}
