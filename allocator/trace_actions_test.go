@@ -2,6 +2,7 @@ package allocator_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -233,7 +234,11 @@ func (p *randomProgram) capture(f func()) {
 		return
 	}
 	streams := slices.Clone(p.streams[1+p.random.IntN(len(p.streams)-1):])
-	p.try(pool.Capturing(func() error { f(); return nil }, streams...))
+	var outcome error
+	if len(p.buffers)%4 == 3 {
+		outcome = errors.ErrUnsupported
+	}
+	p.try(pool.Capturing(func() error { f(); return outcome }, streams...))
 }
 
 func (p *randomProgram) rarely() {

@@ -186,7 +186,9 @@ func (p *program) closePools() (err error) {
 }
 
 func (p *program) followHints(i int) {
-	p.addresses.offered = p.addresses.offered[:0]
+	if !p.isLastAttempt(i - 1) {
+		p.addresses.offered = p.addresses.offered[:0]
+	}
 	for ; len(p.hints) > 0 && int(p.hints[0].Before) <= i; p.hints = p.hints[1:] {
 		switch h := p.hints[0]; h.Op {
 		case line.Done:

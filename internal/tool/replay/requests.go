@@ -63,6 +63,7 @@ func (p *program) ask(i int, from source, s allocator.Stream) (err error) {
 	case e.Flags == line.Wait && p.failsNext(i): // which makes this attempt itself
 	case e.Flags&line.Pressure != 0 && !p.asRecorded():
 		p.pressures++
+	case p.isLastAttempt(i): // which the failure makes itself; a second one could move more pages
 	case e.Flags&line.Quota == 0 && !p.asRecorded():
 		p.skipped++
 	case e.Flags&line.Wait != 0:
@@ -91,6 +92,17 @@ func (p *program) failsNext(i int) bool {
 	next := i + len(call)
 	return next < len(p.trace.Events) && p.trace.Events[next].Op == line.Alloc && p.trace.Events[next].Flags == line.Wait|line.Failed &&
 		slices.Equal(sizesOf(call), sizesOf(p.call(next)))
+}
+
+// isLastAttempt reports whether the i-th event called on the pressure callbacks in vain, so that its
+// request failed next.
+func (p *program) isLastAttempt(i int) bool {
+	events := p.trace.Events
+	if i < 0 || i+1 >= len(events) || events[i].Op != line.Ask || events[i].Flags != line.Pressure {
+		return false
+	}
+	e, next := events[i], events[i+1]
+	return next.Op == line.Alloc && next.Flags == line.Failed && next.Bytes == e.Bytes && next.Stream == e.Stream
 }
 
 func unlessDenied(err error) error {
