@@ -35,9 +35,9 @@ func pinnedText(t *testing.T, sources ...PinnedSource) string {
 
 func TestPinnedMetrics(t *testing.T) {
 	dev := sim.New(1 << 30)
-	p, err := pinned.New(dev, pinned.WithoutEnvironment(), pinned.WithLimit(8<<20))
+	p, err := pinned.New(dev, pinned.WithoutEnvironment(), pinned.WithLimit(64<<20))
 	must(t, err)
-	_, err = p.Alloc(9 << 20)
+	_, err = p.Alloc(65 << 20)
 	if err == nil {
 		t.Fatal("the limit did not hold")
 	}
@@ -50,7 +50,7 @@ func TestPinnedMetrics(t *testing.T) {
 	text := pinnedText(t, p, fixedPinned{DeviceUUID: dev.Info().UUID, LimitBytes: math.MaxInt64})
 	for name, want := range map[string]float64{
 		"requested_bytes": 1000, "allocated_bytes": 1024, "pending_bytes": 4096, "idle_bytes": 2<<20 - 5120,
-		"reserved_bytes": 2 << 20, "limit_bytes": 8 << 20, "buffers": 1,
+		"reserved_bytes": 2 << 20, "limit_bytes": 64 << 20, "buffers": 1,
 		"cache_hits_total": 1, "cache_misses_total": 2, "out_of_memory_total": 1,
 	} {
 		expect(t, text, "pinned_"+name, `allocator="0"`, want)
