@@ -18,8 +18,10 @@ var leastCardTable = table{
 			if err != nil {
 				return nil, err
 			}
-			ratios = append(ratios, float64(out.MinCapacity)/float64(out.PeakLive))
+			ratios = append(ratios, leastCard(out))
 		}
 		return ratios, nil
 	},
 }
+
+func leastCard(out *peer.Output) float64 { return float64(out.MinCapacity) / float64(out.PeakLive) }

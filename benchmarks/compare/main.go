@@ -4,8 +4,9 @@
 //	go run ./benchmarks/compare [-tables A,B] [-traces REGEXP] [-rounds N] [-plot FILE] [FOLDER...]
 //
 // It uses benchmarks/traces, the traces in each FOLDER, and for some tables
-// benchmarks/serving. The peers are the program that CUALLOC_PEER names, or else what
-// benchmarks/peer/setup.sh builds. Every figure comes from a process of its own.
+// benchmarks/serving and benchmarks/pinning. The peers are the program that CUALLOC_PEER
+// names, or else what benchmarks/peer/setup.sh builds.
+// Every figure comes from a process of its own.
 //
 // To add a table, write a file like memory.go and list it in tables.
 package main
@@ -28,7 +29,7 @@ import (
 )
 
 var tables = []table{
-	pathsTable, pendingTable, threadsTable, leastCardTable, memoryTable, slackTable,
+	pathsTable, pendingTable, threadsTable, fitTable, leastCardTable, memoryTable, slackTable,
 	pagesMemoryTable, pagesWarmTable, pagesFullTable, pagesSpeedTable,
 }
 
@@ -86,9 +87,11 @@ func compare(out io.Writer, j job) error {
 		return err
 	}
 	folders := append([]string{filepath.Join(root, "benchmarks", "traces")}, j.folders...)
-	var unasked string // the folder that only some tables use
-	if serving := filepath.Join(root, "benchmarks", "serving"); !slices.ContainsFunc(j.folders, sameAs(serving)) {
-		unasked, folders = serving, append(folders, serving)
+	unasked := map[string]string{} // the folders that only some tables use, and their names
+	for _, name := range []string{"serving", "pinning"} {
+		if folder := filepath.Join(root, "benchmarks", name); !slices.ContainsFunc(j.folders, sameAs(folder)) {
+			unasked[folder], folders = name, append(folders, folder)
+		}
 	}
 	files, err := chooseTraces(j.traces, folders)
 	if err != nil {
@@ -116,12 +119,18 @@ func compare(out io.Writer, j job) error {
 		pytorch: harness, rmm: harness.With("--allocator", "rmm-pool"), rounds: j.rounds,
 	}
 	for _, t := range chosen {
-		rows := files
-		if !t.serving {
-			rows = slices.DeleteFunc(slices.Clone(files), func(f peer.TraceFile) bool { return filepath.Dir(f.Path) == unasked })
-		}
-		if err := t.print(out, b, rows); err != nil {
-			return err
+		for _, set := range append([]string{""}, t.shapes...) {
+			rows := slices.DeleteFunc(slices.Clone(files), func(f peer.TraceFile) bool { return unasked[filepath.Dir(f.Path)] != set })
+			if len(rows) == 0 {
+				continue
+			}
+			part := t
+			if set != "" {
+				part.title += " (" + set + ")"
+			}
+			if err := part.print(out, b, rows); err != nil {
+				return err
+			}
 		}
 	}
 	if j.plot == "" {

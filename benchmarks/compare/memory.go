@@ -3,14 +3,16 @@ package main
 import (
 	"math"
 
+	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
 	"github.com/cualloc/cualloc/internal/units"
 )
 
 var memoryTable = table{
-	name:    "memory",
-	title:   "Memory",
-	caption: "Peak reserved / peak live, with default settings on a 1 TiB device. No allocator can go below 1.",
+	name:  "memory",
+	title: "Memory",
+	caption: "Peak reserved / peak live, on a 1 TiB device: cualloc with `" + settings.PyTorchPolicy + "`, and the others with their defaults. " +
+		"No allocator can go below 1.",
 	columns: []column{
 		{"peak live, GiB", "%.2f", false},
 		{"cualloc", "%.3f", true},
@@ -19,8 +21,11 @@ var memoryTable = table{
 	},
 	row: func(b *bench, trace []byte) ([]float64, error) {
 		figures := []float64{0}
-		for _, p := range []peer.Program{b.cualloc, b.pytorch, b.rmm} {
-			out, err := p.Run(trace, "")
+		for _, run := range []struct {
+			program peer.Program
+			conf    string
+		}{{b.cualloc, settings.PyTorchPolicy}, {b.pytorch, ""}, {b.rmm, ""}} {
+			out, err := run.program.Run(trace, run.conf)
 			if err != nil {
 				return nil, err
 			}

@@ -12,7 +12,7 @@ var slackTable = table{
 	title: "Segments with slack",
 	caption: "Peak reserved / peak live on a 1 TiB device, and segments freed per step in the second half of the steps: " +
 		"cualloc with `" + settings.UsualSegmentSlack + "`, and PyTorch with its defaults. Neither uses virtual memory.",
-	serving: true,
+	shapes:  []string{"serving"},
 	columns: []column{{"cualloc", "%.3f", true}, {"PyTorch", "%.3f", true}, {"cualloc frees", "%.1f", false}, {"PyTorch frees", "%.1f", false}},
 	row: func(b *bench, trace []byte) ([]float64, error) {
 		ours, err := b.cualloc.Run(trace, settings.UsualSegmentSlack)

@@ -46,7 +46,7 @@ var pendingTable = table{
 	title: "Speed through the binding, with frees that wait for events",
 	caption: "As for `paths`, then event queries per 1,000 events, and peak reserved in the first lap. " +
 		"RMM ignores recorded streams.",
-	serving: true,
+	shapes: []string{"serving"},
 	columns: slices.Concat(wayColumns, []column{
 		{"queries", "%.1f", false}, {"PyTorch queries", "%.1f", false},
 		{"reserved, GiB", "%.2f", false}, {"PyTorch reserved, GiB", "%.2f", false},

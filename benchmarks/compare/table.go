@@ -16,12 +16,13 @@ import (
 
 // table has a row for each trace and a last row of geometric means or sums.
 type table struct {
-	name    string // for -tables
-	title   string
-	caption string
-	columns []column
-	sums    bool // the last row adds up, instead of taking geometric means
-	serving bool // it also has the traces of benchmarks/serving
+	name      string // for -tables
+	title     string
+	caption   string
+	columns   []column
+	sums      bool     // the last row adds up, instead of taking geometric means
+	shapes    []string // folders of benchmarks whose traces it also has, each set in a table of its own
+	uncounted []string // traces that the last row leaves out
 	// row returns a figure for each column; NaN stands for none, and nil for no row.
 	row func(b *bench, trace []byte) ([]float64, error)
 }
@@ -55,7 +56,9 @@ func (t table) print(out io.Writer, b *bench, files []peer.TraceFile) error {
 		if figures == nil {
 			continue
 		}
-		rows = append(rows, figures)
+		if !slices.Contains(t.uncounted, file.Name) {
+			rows = append(rows, figures)
+		}
 		if _, err := fmt.Fprintln(out, t.line(markdownEscaper.Replace(text.Printable(file.Name)), figures)); err != nil {
 			return err
 		}

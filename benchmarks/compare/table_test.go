@@ -13,6 +13,7 @@ func TestTableHasARowPerTraceAndGeometricMeans(t *testing.T) {
 	for path, content := range map[string]string{
 		filepath.Join(folder, "a.trace"):      "12",
 		filepath.Join(folder, "b[1.trace.gz"): "12345678",
+		filepath.Join(folder, "c.trace"):      "123",
 		filepath.Join(folder, "notes.txt"):    "not a trace",
 		filepath.Join(other, "a.trace.gz"):    "a second copy",
 	} {
@@ -25,9 +26,10 @@ func TestTableHasARowPerTraceAndGeometricMeans(t *testing.T) {
 		t.Fatal(err)
 	}
 	lengths := table{
-		title:   "Title",
-		caption: "Caption.",
-		columns: []column{{"bytes", "%.0f", false}, {"half", "%.1fx", true}},
+		title:     "Title",
+		caption:   "Caption.",
+		uncounted: []string{"c"},
+		columns:   []column{{"bytes", "%.0f", false}, {"half", "%.1fx", true}},
 		row: func(_ *bench, trace []byte) ([]float64, error) {
 			return []float64{float64(len(trace)), float64(len(trace)) / 2}, nil
 		},
@@ -44,6 +46,7 @@ Caption.
 |---|--:|--:|
 | a | 2 | 1.0x |
 | b\[1 | 8 | 4.0x |
+| c | 3 | 1.5x |
 | **geometric mean** |  | 2.0x |
 
 `
