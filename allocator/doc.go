@@ -13,6 +13,12 @@
 //	launch(buf.Ptr())
 //	buf.Free()
 //
+// # Fit
+//
+// With no setting, memory comes from cuMemAlloc while the device has room, and small
+// buffers are kept from pinning large segments. Once the device has refused, new memory
+// comes in pages, which move to where they are needed; see docs/pages.md.
+//
 // # Streams
 //
 // A buffer is allocated on a stream, and Free does not wait for the work queued

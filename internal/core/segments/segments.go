@@ -1,6 +1,7 @@
-// Package segments is the policy on cuMemAlloc. Up to the moment at which PyTorch would
-// report out of memory, it makes PyTorch's decisions exactly, so that what people know
-// carries over and the real allocator is an oracle.
+// Package segments is the policy on cuMemAlloc. With expandable_segments:False it makes
+// PyTorch's decisions exactly, up to the moment at which PyTorch would report out of memory,
+// so that what people know carries over and the real allocator is an oracle. The default
+// adds the ledger's guard, and leaves this policy for pages once the device has refused.
 //
 // A segment is one driver allocation. It returns to the driver only whole, that is, when
 // none of it is live or pending. Only segment_slack, which departs from PyTorch, has the
