@@ -9,7 +9,8 @@ const (
 	keyLargeSegment = "large_segment_size_mb"
 	// leastLargeSegment, in MiB, is just above the largest request that shares a segment.
 	leastLargeSegment = 11
-	usualLargeSegment = 20 * units.MiB
+	// UsualLargeSegment is the default of that key, in bytes.
+	UsualLargeSegment = 20 * units.MiB
 )
 
 // splitSize is a size that large_segment_size_mb bounds. Its key needs fitsLargeSegment.
@@ -22,7 +23,7 @@ func splitSize(at func(*Values) *int64) field[int64] {
 // fitsLargeSegment lets any size from 20 MiB pass, since stored traces may hold such settings and
 // must replay. belowLargeSegment warns of them.
 func fitsLargeSegment(v *Values, size int64) bool {
-	return size >= min(v.LargeSegmentSize, usualLargeSegment)
+	return size >= min(v.LargeSegmentSize, UsualLargeSegment)
 }
 
 func belowLargeSegment(v *Values, size int64) string {

@@ -105,6 +105,15 @@ func (l *Ledger) guard() int64 {
 	return max((min(l.card, l.Rules.Ceiling)-l.Reserved())/guardShare, leastGuard)
 }
 
+// Guarded cuts a new segment for size down to what the guard would let it pin. On a small card
+// even a shared segment is too much. A size that the user chose for those stands.
+func (l *Ledger) Guarded(segment, size int64) int64 {
+	if !l.Rules.guarded || l.Rules.sharedSize != settings.UsualLargeSegment {
+		return segment
+	}
+	return min(segment, (size+l.guard())/Granule*Granule)
+}
+
 func newRules(c *settings.Config, total int64) Rules {
 	r := Rules{
 		MaxSplit: c.MaxSplitSize, PlainBelow: c.MaxSplitSize, maxWaste: c.MaxNonSplitRounding,

@@ -62,6 +62,7 @@ func (p *policy) search(r *heap.Request) error {
 
 func (p *policy) grow(r *heap.Request) error {
 	size := p.segmentSize(r.Size)
+	p.backend.Claim(func(v heap.Claim) { size = v.Guarded(size, r.Size) })
 	return p.growBy(r, size, size)
 }
 
