@@ -1,6 +1,6 @@
-// Batchsize trains a point-cloud model that runs at batch 31 and not at 32, and finds the
-// largest batch that fits under each policy. Then it shows a failure that is often taken
-// for lack of memory: a kernel that writes out of bounds.
+// Batchsize trains a point-cloud model that under PyTorch's rules runs at batch 31 and not
+// at 32, and finds the largest batch that fits with no setting. Then it shows a failure that
+// is often taken for lack of memory: a kernel that writes out of bounds.
 //
 //	go run ./examples/batchsize
 package main
@@ -17,7 +17,10 @@ import (
 	"github.com/cualloc/cualloc/tensor"
 )
 
-const wanted = 32
+const (
+	wanted       = 32
+	pytorchRules = "expandable_segments:False"
+)
 
 var batchsize = story.Story{Name: "batchsize", CardBytes: 144 << 20, Tell: tell}
 
@@ -31,28 +34,28 @@ func tell(c *story.Card) error {
 }
 
 func tellLargestBatch(c *story.Card) error {
-	c.Heading("Failure: one cloud too many")
-	fitting, err := try(c, "", wanted-1)
+	c.Heading("Failure: one cloud too many for PyTorch's rules")
+	fitting, err := try(c, pytorchRules, wanted-1)
 	if err != nil {
 		return err
 	}
 	c.Say("batch %d runs, with loss %.3f; batch %d:", fitting.batch, fitting.loss, wanted)
-	_, err = try(c, "", wanted)
+	_, err = try(c, pytorchRules, wanted)
 	if _, err := c.ShowOOM(err, allocator.CauseFragmentation); err != nil {
 		return err
 	}
 
-	c.Heading("Cure: find the largest batch that fits")
+	c.Heading("Cure: no setting; the largest batch that fits")
 	const row = "%-26s %13v %15s %14s"
 	c.Say(row, "settings", "largest batch", "peak allocated", "peak reserved")
 	show := func(conf string, t trial) {
-		c.Say(row, cmp.Or(conf, "default"), t.batch, story.Size(t.stats.AllocatedBytes.All.Peak), story.Size(t.stats.ReservedBytes.All.Peak))
+		c.Say(row, cmp.Or(conf, "none"), t.batch, story.Size(t.stats.AllocatedBytes.All.Peak), story.Size(t.stats.ReservedBytes.All.Peak))
 	}
-	show("", fitting)
-	for _, conf := range []string{"max_split_size_mb:32", "expandable_segments:True"} {
+	show(pytorchRules, fitting)
+	for _, conf := range []string{"", "expandable_segments:True"} {
 		best, err := largest(wanted, func(batch int) (trial, error) { return try(c, conf, batch) })
 		if err != nil {
-			return fmt.Errorf("%s: %w", conf, err)
+			return fmt.Errorf("settings %q: %w", conf, err)
 		}
 		show(conf, best)
 	}

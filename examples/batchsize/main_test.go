@@ -11,8 +11,8 @@ import (
 func TestStory(t *testing.T) {
 	storytest.Run(t, batchsize, func(t *testing.T, out storytest.Output) {
 		n := out.Expect(`batch 31 runs`, `out of memory \(fragmentation\)`, `== Cure`,
-			`default +(\d+)`, `max_split_size_mb:32 +(\d+)`, `expandable_segments:True +(\d+)`)
-		if n[0] != wanted-1 || n[2] < wanted {
+			`expandable_segments:False +(\d+)`, `none +(\d+)`, `expandable_segments:True +(\d+)`)
+		if n[0] != wanted-1 || n[1] < wanted || n[2] < wanted {
 			t.Errorf("the largest batches are %v", n)
 		}
 		out.Expect(`out-of-bounds write 1 byte past the end .*"step/clouds" at \S+model.go`, `out-of-memory errors: 0`, `== Cure`, `guards are intact`)

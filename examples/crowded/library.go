@@ -17,9 +17,10 @@ const (
 )
 
 // library stands for another framework in the process, here one that prepares the
-// images. It has an allocator of its own, which the denoiser's knows nothing about.
+// images. It has an allocator of its own.
 type library struct {
 	memory *allocator.Allocator
+	arena  *allocator.Scope // what it takes at start-up is live, so nobody else can release it
 	root   *tensor.Scope
 	random *rand.Rand
 }
@@ -29,6 +30,7 @@ func openLibrary(dev cudaext.Device, onDemand bool) (l *library, err error) {
 	if l.memory, err = allocator.New(dev, allocator.WithoutEnvironment()); err != nil {
 		return nil, err
 	}
+	l.arena = l.memory.Scope("arena")
 	if l.root, err = tensor.New(l.memory, allocator.Stream{}); err != nil {
 		return nil, errors.Join(err, l.memory.Close())
 	}
@@ -38,7 +40,7 @@ func openLibrary(dev cudaext.Device, onDemand bool) (l *library, err error) {
 	// This is the device's real free memory, whatever limit the denoiser has.
 	free, _, err := dev.MemInfo()
 	if err == nil {
-		err = l.memory.Prefill(allocator.Stream{}, free-leftOver)
+		_, err = l.arena.Alloc(free-leftOver, allocator.Stream{})
 	}
 	if err != nil {
 		return nil, errors.Join(err, l.close())
@@ -46,7 +48,9 @@ func openLibrary(dev cudaext.Device, onDemand bool) (l *library, err error) {
 	return l, nil
 }
 
-func (l *library) close() error { return errors.Join(l.root.Close(), l.memory.Close()) }
+func (l *library) close() error {
+	return errors.Join(l.root.Close(), l.arena.Close(), l.memory.Close())
+}
 
 // next returns new images of ripples, without noise and with it.
 func (l *library) next(images int) (clean, noisy []float32, err error) {

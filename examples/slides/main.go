@@ -1,11 +1,12 @@
-// Slides trains attention over inputs of widely varying length. With the default settings
-// it fails partway through the epoch with memory idle. The same epoch then runs on the
-// same card with max_split_size_mb, and with pages.
+// Slides trains attention over inputs of widely varying length. Under PyTorch's rules it
+// fails partway through the epoch with memory idle. The same epoch then runs on the same
+// card with no setting, and with pages from the start.
 //
 //	go run ./examples/slides
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,14 +20,16 @@ import (
 // lengths are the tiles in each slide of the epoch.
 var lengths = []int{12_000, 150_000, 60_000, 6_000, 110_000, 40_000, 200_000, 25_000}
 
+const pytorchRules = "expandable_segments:False"
+
 var slides = story.Story{Name: "slides", CardBytes: 200 << 20, Tell: tell}
 
 func main() { slides.Main() }
 
 func tell(c *story.Card) error {
 	data := newSlides(lengths)
-	c.Heading("Failure: the default settings")
-	plain, err := runEpoch(c, "", data)
+	c.Heading("Failure: PyTorch's rules")
+	plain, err := runEpoch(c, pytorchRules, data)
 	if done := len(plain.losses); done < len(data) {
 		c.Say("slide %d of %d, with %d tiles:", done+1, len(data), lengths[done])
 	}
@@ -34,21 +37,22 @@ func tell(c *story.Card) error {
 		return err
 	}
 
-	c.Heading("Cure: the same epoch on the same card")
+	c.Heading("Cure: no setting, on the same card")
 	const row = "%-26s %8v %15s %14s %13v"
 	c.Say(row, "settings", "slides", "peak allocated", "peak reserved", "driver allocs")
 	show := func(name string, e epoch) {
 		c.Say(row, name, fmt.Sprintf("%d of %d", len(e.losses), len(data)),
 			story.Size(e.stats.AllocatedBytes.All.Peak), story.Size(e.stats.ReservedBytes.All.Peak), e.stats.DeviceAllocs)
 	}
-	show("default", plain)
+	show(pytorchRules, plain)
 	losses := plain.losses
-	for _, conf := range []string{"max_split_size_mb:32", "expandable_segments:True"} {
+	for _, conf := range []string{"", "expandable_segments:True"} {
+		name := cmp.Or(conf, "none")
 		e, err := runEpoch(c, conf, data)
 		if err != nil {
-			return fmt.Errorf("%s: %w", conf, err)
+			return fmt.Errorf("%s: %w", name, err)
 		}
-		show(conf, e)
+		show(name, e)
 		if !slices.Equal(e.losses[:len(losses)], losses) {
 			return errors.New("the losses depend on the settings")
 		}

@@ -5,7 +5,7 @@
 //	go run ./examples/train --text book.txt --steps 5000 --port 2112
 //	go run ./examples/train --until 200 --save run.safetensors
 //	go run ./examples/train --resume run.safetensors --save run.safetensors
-//	CUALLOC_CONF=expandable_segments:True go run ./examples/train --device sim:6MiB
+//	go run ./examples/train --device sim:6MiB
 //
 // An interrupt ends the training early, and the results are still saved and printed.
 // See docs/tensor.md.
