@@ -105,13 +105,15 @@ func (l *Ledger) guard() int64 {
 	return max((min(l.card, l.Rules.Ceiling)-l.Reserved())/guardShare, leastGuard)
 }
 
-// Guarded cuts a new segment for size down to what the guard would let it pin. On a small card
-// even a shared segment is too much. A size that the user chose for those stands.
+// Guarded cuts a new segment for size down to what it may pin of the whole card: on a small one
+// even a shared segment is too much. On a larger one that is only filling up, cut segments
+// would pack worse. A size that the user chose for those stands.
 func (l *Ledger) Guarded(segment, size int64) int64 {
 	if !l.Rules.guarded || l.Rules.sharedSize != settings.UsualLargeSegment {
 		return segment
 	}
-	return min(segment, (size+l.guard())/Granule*Granule)
+	rest := max(min(l.card, l.Rules.Ceiling)/guardShare, leastGuard)
+	return min(segment, (size+rest)/Granule*Granule)
 }
 
 func newRules(c *settings.Config, total int64) Rules {
