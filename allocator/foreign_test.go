@@ -246,6 +246,7 @@ func TestDeadStreamsKeepASmallShareOfALargeCard(t *testing.T) {
 				}
 				s := r.foreign()
 				r.free(r.busy(alloc(r, s), s))
+				must(t, r.Check()) // which outlasts any wait that a served AllocWait has left behind
 			}
 			return r.dev.Peak()
 		}
