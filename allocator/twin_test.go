@@ -12,7 +12,7 @@ import (
 	"github.com/cualloc/cualloc/cudaext/sim"
 )
 
-// twin is the default placement rules on one plain list. As a device between the
+// twin is the placement rules of expandable_segments:False on one plain list. As a device between the
 // allocator and the simulator, it learns of segments and events as they happen.
 type twin struct {
 	cudaext.Device
@@ -105,11 +105,17 @@ func (w *twin) bestFit(want *piece) (best *piece) {
 // place returns where the request just served should be.
 func (w *twin) place() *piece {
 	p := w.bestFit(w.asking)
+	full := w.totals()[3]+w.asking.size > w.Info().TotalBytes/(2*mib)*(2*mib)
+	if p == nil && (full || w.asking.addr != 0) { // there is no new segment, so a piece of the other kind will do
+		other := *w.asking
+		other.small = !other.small
+		p = w.bestFit(&other)
+	}
 	if p == nil {
 		w.t.Fatalf("nothing fits %+v", *w.asking)
 		return nil
 	}
-	if rest := *p; rest.size-w.asking.size > mib || p.small && rest.size > w.asking.size {
+	if rest := *p; rest.size-w.asking.size > mib || (p.small || w.asking.small) && rest.size > w.asking.size {
 		p.size = w.asking.size
 		rest.addr, rest.size = p.addr.Add(p.size), rest.size-p.size
 		w.pieces = slices.Insert(w.pieces, slices.Index(w.pieces, p)+1, &rest)

@@ -250,7 +250,7 @@ func (h *Heap) fits(c *Cache, b *Block, size int64) bool {
 // grant makes a buffer of the start of a free block. It needs mu.
 func (h *Heap) grant(spec *Spec, free *Block, size int64) Handle {
 	c := ledger.CacheOf(free)
-	b := h.ledger.Place(c, free, size, spec.Size, spec.Scope.underQuota() || c.Kind != CacheOf(free).Arena.KindOf(size))
+	b := h.ledger.Place(c, free, size, spec.Size, spec.Scope.underQuota())
 	if holder := spec.Holder(); holder != nil {
 		h.addNote(b, holder, spec.unsampled, spec.Scope)
 	}

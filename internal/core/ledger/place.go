@@ -11,7 +11,7 @@ import (
 func (l *Ledger) Place(c *Cache, free *Block, size, requested int64, exact bool) *Block {
 	n, kind := c.account.side, c.Kind
 	rest := free.Size() - size
-	if (rest < c.leastRest || c.Segmented && l.Rules.keepsWhole(free, size, rest)) && !exact {
+	if (rest < c.leastRest && size > SmallSize || c.Segmented && l.Rules.keepsWhole(free, size, rest)) && !exact {
 		size, rest = free.Size(), 0
 	}
 	splitBytes := n.splitBytes.current[kind&1]
