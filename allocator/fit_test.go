@@ -68,7 +68,7 @@ func TestEveryKindOfMissChangesToPagesOnce(t *testing.T) {
 			must(r.t, err)
 			return errors.Join(g.Resize(600*mib), g.Free())
 		},
-		"Wake": func(r rig, p *allocator.Pool) error {
+		"Wake": func(_ rig, p *allocator.Pool) error {
 			return errors.Join(p.Wake(context.Background()), p.Sleep(allocator.DiscardContents))
 		},
 	} {

@@ -193,7 +193,8 @@ func (h *Heap) searchFurther(c *Cache, size int64) (*Block, error) {
 // reach returns the caches whose free blocks a request for c may take, the stream's own first.
 func (c *Cache) reach(room *[4]*Cache) []*Cache {
 	c = cmp.Or(c.older, c)
-	all := append(room[:0], c, c.Unowned())
+	all := room[:0]
+	all = append(all, c, c.Unowned())
 	if pages := c.paged(); pages != c {
 		all = append(all, pages, pages.Unowned())
 	}
