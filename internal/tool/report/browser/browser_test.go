@@ -198,7 +198,7 @@ func anEarlyFailure(b tab) {
 }
 
 func idleBlocks(b tab) {
-	b.open(ofText(b.T, "a 1 1073741824 0\nf 1\na 2 2097152 0\na 3 2147483648 0", replay.Config{Capacity: 2560 * mib}), 1200, 1600, "light")
+	b.open(ofText(b.T, "a 1 1073741824 0\nf 1\na 2 2097152 0\na 3 2147483648 0", replay.Config{Capacity: 2560 * mib, Confs: []string{"expandable_segments:False"}}), 1200, 1600, "light")
 	b.click("#largest-idle")
 	b.shows("#block", "1022.00 MiB idle", "Pinned by 2.00 MiB in 1 block: buffers of 2.00 MiB", "segment of 1.00 GiB")
 	b.shows("#advice", "expandable_segments:True", "CUALLOC_CONF")
@@ -251,7 +251,7 @@ stop
 `
 
 func aRecordedRun(b tab) {
-	b.open(ofText(b.T, recordedRun, replay.Config{Capacity: 256 * mib}), 1200, 1600, "light")
+	b.open(ofText(b.T, recordedRun, replay.Config{Capacity: 256 * mib, Confs: []string{"expandable_segments:False"}}), 1200, 1600, "light")
 	b.shows(".figures", "Peak live", "100.00 MiB", "Failed request", "200.00 MiB")
 	b.shows("#diagnosis", "but the program went on")
 	b.shows("#departures", "the run reserved at most") // this trace lacks the run's peaks
