@@ -201,7 +201,7 @@ func idleBlocks(b tab) {
 	b.open(ofText(b.T, "a 1 1073741824 0\nf 1\na 2 2097152 0\na 3 2147483648 0", replay.Config{Capacity: 2560 * mib, Confs: []string{"expandable_segments:False"}}), 1200, 1600, "light")
 	b.click("#largest-idle")
 	b.shows("#block", "1022.00 MiB idle", "Pinned by 2.00 MiB in 1 block: buffers of 2.00 MiB", "segment of 1.00 GiB")
-	b.shows("#advice", "expandable_segments:True", "CUALLOC_CONF")
+	b.shows("#advice", "expandable_segments:auto", "CUALLOC_CONF")
 
 	b.open(ofText(b.T, "a 1 1000 0\na 2 20971520 0\nf 2", roomy), 1200, 1600, "light")
 	b.press("End")
