@@ -22,7 +22,7 @@ func (x Handle) Free() (err error) {
 		h.mu.Unlock()
 		return h.freeSlowly(x)
 	case h.isPlain(b):
-		h.ledger.Free(b, 0) // all that free would do, without its call
+		h.ledger.Recache(b) // all that free would do, without its call
 	default:
 		err = h.free(b, nil)
 	}
@@ -173,7 +173,7 @@ func (h *Heap) FreePtr(ptr cudaext.Ptr, s *Stream, record bool) error {
 	record = record && c.Stream != h.resolve(s)
 	if !record && !h.slowFree && c.Growable == nil {
 		if h.isPlain(b) {
-			h.ledger.Free(b, 0)
+			h.ledger.Recache(b)
 		} else {
 			err = h.free(b, s)
 		}

@@ -65,12 +65,6 @@ func (l *Ledger) Free(b *Block, awaited int) {
 	e := &b.Data
 	c, size := e.Cache, b.Size()
 	n := c.account.side
-	e.Serial |= FreedBit
-	if l.index.built() {
-		l.index.remove(b)
-	}
-	n.allocations.sub(c.Kind, 1)
-	n.allocatedBytes.sub(c.Kind, size)
 	if e.Flags&InPool != 0 {
 		c.account.allocations.Sub(1)
 		c.account.allocatedBytes.Sub(size)
@@ -79,9 +73,13 @@ func (l *Ledger) Free(b *Block, awaited int) {
 		n.oversizeAllocations.Sub(1)
 	}
 	if awaited == 0 {
-		l.recache(b)
+		l.Recache(b)
 		return
 	}
+	if l.index.built() {
+		l.index.remove(b)
+	}
+	n.endLife(b, c.Kind)
 	e.State, e.Awaited = Pending, int32(awaited)
 	c.pending++
 	n.pending.current[c.Kind&1]++
@@ -99,13 +97,26 @@ func (l *Ledger) Settle(b *Block) {
 	c.pending--
 	c.account.side.pending.current[c.Kind&1]--
 	c.account.side.pendingBytes.current[c.Kind&1] -= b.Size()
-	l.recache(b)
+	l.Recache(b)
 }
 
-// recache returns a block that nothing uses to its cache, merged with its free neighbours.
-func (l *Ledger) recache(b *Block) {
+func (n *side) endLife(b *Block, kind Kind) {
+	b.Data.Serial |= FreedBit
+	n.allocations.sub(kind, 1)
+	n.allocatedBytes.sub(kind, b.Size())
+}
+
+// Recache returns a block that nothing uses to its cache, merged with its free neighbours. For a live
+// block with no flags, that is all of [Ledger.Free].
+func (l *Ledger) Recache(b *Block) {
 	c, size := b.Data.Cache, b.Size()
 	n, kind := c.account.side, c.Kind
+	if b.Data.State == Live {
+		if l.index.built() {
+			l.index.remove(b)
+		}
+		n.endLife(b, kind)
+	}
 	n.requestedBytes.sub(kind, b.Data.Requested)
 	b.Data.State = Unused
 
