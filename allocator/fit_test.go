@@ -187,3 +187,21 @@ func TestAGraphKeepsOnlyWhatItsCaptureTouched(t *testing.T) {
 		equal(t, "reserved after a second that failed", r.Reserved(), 100*mib)
 	})
 }
+
+func TestAFailedCaptureSparesOneThatOverlappedIt(t *testing.T) {
+	eachPolicyAndPool(t, func(t *testing.T, conf string, policy allocator.Policy) {
+		r := newRig(t, gib, conf, sim.BookkeepingOnly())
+		pool, first, second := r.pool(policy), r.stream(), r.stream()
+		begun, ended, failed := make(chan struct{}), make(chan struct{}), make(chan error)
+		must(t, pool.Capturing(func() error {
+			go func() {
+				failed <- pool.Capturing(func() error { close(begun); <-ended; return errInjected }, second)
+			}()
+			<-begun
+			return r.alloc(100*mib, first).Free()
+		}, first))
+		close(ended)
+		wantErr(t, <-failed, errInjected)
+		equal(t, "kept for the first graph", r.Stats().GraphBytes, 100*mib)
+	})
+}

@@ -66,7 +66,7 @@ func (s *Scope) BeginCapture(streams []*Stream) (end func(failed bool) error, er
 	}
 	a := s.Arena
 	a.captures++
-	before := holdOf(a)
+	before := h.holdOf(a)
 	h.openCapture(a, streams)
 	return func(failed bool) error {
 		err := h.endCapture(streams, failed)

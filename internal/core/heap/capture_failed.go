@@ -11,14 +11,15 @@ import (
 // hold is what a pool kept for its graphs when a capture began.
 type hold struct {
 	graph    bool
+	overlaps bool // another capture was open in the pool
 	captures int
 	retained int
 	spans    [][2]blocks.Addr // of its memory, if it had a graph
 }
 
 // holdOf needs mu.
-func holdOf(a *Arena) hold {
-	k := hold{graph: a.Graph, captures: a.captures, retained: len(a.Retained)}
+func (h *Heap) holdOf(a *Arena) hold {
+	k := hold{graph: a.Graph, overlaps: slices.Contains(slices.Collect(maps.Values(h.captures)), a), captures: a.captures, retained: len(a.Retained)}
 	if !a.Graph {
 		return k
 	}
@@ -35,13 +36,13 @@ func holdOf(a *Arena) hold {
 	return k
 }
 
-// undoCapture gives up what a pool has kept for a capture that failed, unless another one has begun
-// in it since, or is still open there.
+// undoCapture gives up what a pool has kept for a capture that failed, unless another one was open
+// in it at the same time, whose graph may use the same memory.
 func (h *Heap) undoCapture(a *Arena, before hold) error {
 	h.waits.Lock()
 	defer h.waits.Unlock()
 	h.mu.Lock()
-	if a.captures != before.captures || a.Closed || !a.Awake() || slices.Contains(slices.Collect(maps.Values(h.captures)), a) {
+	if before.overlaps || a.captures != before.captures || a.Closed || !a.Awake() {
 		h.mu.Unlock()
 		return nil
 	}
