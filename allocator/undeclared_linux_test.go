@@ -49,3 +49,29 @@ func TestCaptureOfABlockingStreamOnTheMock(t *testing.T) {
 	must(t, graphs.Launch(graph, handle))
 	must(t, wantBytes(dev, "the copy", buf.Ptr(), 0x42, handle))
 }
+
+func TestCaptureThatOnlyFreesOnTheMock(t *testing.T) {
+	if !testenv.InChild(t) {
+		return
+	}
+	mockcuda.Load(t)
+	r := rigOnDriver(t)
+	dev := r.Device()
+	handle, err := dev.CreateStream()
+	must(t, err)
+	s, err := r.AdoptStream(handle)
+	must(t, err)
+	graphs, err := dev.Graphs()
+	must(t, err)
+	early, survivor := r.alloc(probe, s), r.alloc(probe, s)
+	graph, err := graphs.Capture(handle, func() error {
+		return errors.Join(dev.Fill(early.Ptr(), 0xEE, probe, handle), early.Free())
+	})
+	must(t, err)
+	later := r.alloc(probe, s)
+	must(t, errors.Join(dev.Fill(later.Ptr(), 0x11, probe, handle), graphs.Launch(graph, handle)))
+	must(t, wantBytes(dev, "a later buffer", later.Ptr(), 0x11, handle))
+
+	// The mock fails a test in which a dead handle reaches it.
+	must(t, errors.Join(graphs.Destroy(graph), dev.DestroyStream(handle), survivor.Free(), later.Free(), r.EmptyCache()))
+}

@@ -10,24 +10,35 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
+	"github.com/cualloc/cualloc/internal/seal"
 )
 
 // The simulator's captures are in global mode, so any unsafe call on any goroutine ruins them.
 
 func eachStream(t *testing.T, test func(t *testing.T, r rig, s allocator.Stream)) {
 	eachMode(t, func(t *testing.T, conf string) {
-		for name, open := range map[string]func(rig) allocator.Stream{"created": rig.stream, "adopted": rig.foreign} {
+		for name, open := range map[string]func(rig) allocator.Stream{"created": rig.stream, "adopted": rig.foreign, "another library's": rig.library} {
 			t.Run(name, func(t *testing.T) {
 				r := newRig(t, 256*mib, conf)
 				s := open(r)
 				test(t, r, s)
-				if name == "adopted" {
+				if name != "created" {
 					r.destroy(s)
 				}
 				r.closeClean()
 			})
 		}
 	})
+}
+
+// library adopts a stream whose end the device would not see.
+func (r rig) library() allocator.Stream {
+	handle, err := r.dev.CreateStream()
+	must(r.t, err)
+	seal.Inner(r.dev).(interface{ Disown(cudaext.Stream) }).Disown(handle)
+	s, err := r.AdoptStream(handle)
+	must(r.t, err)
+	return s
 }
 
 func (r rig) filled(buf allocator.Buffer, value byte, s allocator.Stream) allocator.Buffer {
@@ -94,11 +105,40 @@ func TestUndeclaredCaptureKeepsAnInputThatItFrees(t *testing.T) {
 	})
 }
 
-// The free of a buffer cannot ask about an adopted stream, so the next call that names it must make up for that.
+func TestUndeclaredCaptureThatOnlyFrees(t *testing.T) {
+	perThread := func(r rig) allocator.Stream {
+		s, err := r.ForeignStream(cudaext.PerThreadStream, 100)
+		must(r.t, err)
+		return s
+	}
+	eachMode(t, func(t *testing.T, conf string) {
+		for name, open := range map[string]func(rig) allocator.Stream{"created": rig.stream, "adopted": rig.foreign, "per-thread": perThread} {
+			t.Run(name, func(t *testing.T) {
+				r := newRig(t, 256*mib, conf)
+				s, other := open(r), r.stream()
+				for _, owner := range []allocator.Stream{s, other} {
+					buf := r.alloc(4096, owner)
+					r.dev.Finish()
+					graph := r.captureRaw(s, func() {
+						if owner != s {
+							must(t, buf.RecordStream(s))
+						}
+						r.free(r.filled(buf, 0xEE, s))
+					})
+					r.replaysSpare(graph, s, owner)
+					must(t, errors.Join(r.graphAPI().Destroy(graph), r.EmptyCache()))
+					equal(t, "reserved", r.Reserved(), 0)
+				}
+			})
+		}
+	})
+}
+
+// The free of a buffer cannot ask about another library's stream, so the next call that names it must make up for that.
 func TestAdoptedStreamIsCapturedFromBeforeItsFirstAllocation(t *testing.T) {
 	eachPolicy(t, func(t *testing.T, conf string) {
 		r := newRig(t, 256*mib, conf)
-		s := r.foreign()
+		s := r.library()
 		r.alloc(4096, s)
 		early := r.alloc(4096, s)
 		graph := r.captureRaw(s, func() {

@@ -16,10 +16,14 @@ func (d *gpu) CreateStream() (Stream, error) {
 	if err := d.call(cuStreamCreate, uintptr(unsafe.Pointer(&s)), streamNonBlocking); err != nil {
 		return 0, err
 	}
+	madeStreams.Store(s, &madeStream{maker: d})
 	return s, nil
 }
 
-func (d *gpu) DestroyStream(s Stream) error { return d.run(cuStreamDestroy, uintptr(s)) }
+func (d *gpu) DestroyStream(s Stream) error {
+	forgetStream(s)
+	return d.run(cuStreamDestroy, uintptr(s))
+}
 
 func (d *gpu) SynchronizeStream(s Stream) error { return d.wait(cuStreamSynchronize, uintptr(s)) }
 

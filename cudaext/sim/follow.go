@@ -21,6 +21,10 @@ func (d inner) CaptureID(s cudaext.Stream) (uint64, error) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	return d.captureID(s)
+}
+
+func (d *Device) captureID(s cudaext.Stream) (uint64, error) {
 	c, err := d.captureOf(s)
 	switch {
 	case c == nil:
@@ -30,6 +34,30 @@ func (d inner) CaptureID(s cudaext.Stream) (uint64, error) {
 	}
 	return c.id, nil
 }
+
+func (d inner) Watch(s cudaext.Stream) func() (uint64, error) {
+	if s == cudaext.PerThreadStream {
+		return func() (uint64, error) { return d.CaptureID(s) }
+	}
+	st := d.streams.get(uint64(s))
+	if st == nil || st.disowned.Load() {
+		return nil
+	}
+	return func() (uint64, error) {
+		if d.openCaptures.Load() == 0 {
+			return 0, nil
+		}
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if d.streams.get(uint64(s)) != st {
+			return 0, nil
+		}
+		return d.captureID(s)
+	}
+}
+
+// Disown makes s stand for a stream that another library has created.
+func (d inner) Disown(s cudaext.Stream) { d.streams.get(uint64(s)).disowned.Store(true) }
 
 // captureOf returns the open capture that s is part of, if any.
 func (d *Device) captureOf(s cudaext.Stream) (*capture, error) {

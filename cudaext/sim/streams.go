@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"sync/atomic"
 
 	"github.com/cualloc/cualloc/cudaext"
 )
@@ -15,6 +16,7 @@ type stream struct {
 	clock             *clock // what its next entry is ordered after
 	lane              *lane  // while it is capturing
 	branch            bool   // it runs a branch of a graph that was launched on handle
+	disowned          atomic.Bool
 }
 
 // position is a point in a stream, with what that is ordered after.

@@ -82,7 +82,7 @@ func (h *Heap) newCache(a *Arena, s *Stream, kind ledger.Kind, p Policy) *Cache 
 	t := p.Traits()
 	c := &Cache{Cache: h.ledger.NewCache(&a.Account, kind, t.LeastRest[kind], !t.Moves && !t.OnHost), Arena: a, Stream: s, Policy: p}
 	c.Owner = c
-	if s.queue.Handle != 0 {
+	if s.queue.Handle != 0 || s.PerThread() {
 		c.Flags |= ledger.OnStream
 	}
 	return c

@@ -16,7 +16,8 @@ import (
 // and the harm is done by a free, so each free asks the driver about the buffer's streams. Once seen,
 // a capture is treated as a declared one, in a pool that lasts as long as its graph.
 //
-// An adopted stream's handle may be dead by the time of a free. So there each allocation asks, and
+// An adopted stream's handle may be dead by the time of a free, and the driver may crash on that. The
+// device knows whether its own streams are. On another library's, each allocation asks instead, and
 // a capture that it finds also gets what was freed on the stream since the last question.
 
 // graph is a capture that nobody declared, and then the graph that came of it.
@@ -50,13 +51,18 @@ func (h *Heap) noticeEnds() {
 	})
 }
 
-// ask notices a capture of s, whose handle must be valid. It needs mu.
+// ask notices a capture of s, whose handle must be valid or watched. It needs mu.
 func (h *Heap) ask(s *Stream) error {
-	if s.queue.Handle == 0 || s.queue.Deferred || s.Retired() {
+	if s == h.legacy || s.queue.Deferred || s.Retired() {
 		return nil
 	}
 	// The driver refuses only for a stream or a context that is beyond use, which the next call reports.
-	id, _ := h.calls.CaptureID(s.queue.Handle)
+	var id uint64
+	if s.watch != nil {
+		id, _ = s.watch()
+	} else {
+		id, _ = h.calls.CaptureID(s.queue.Handle)
+	}
 	if id == 0 {
 		s.unasked = s.unasked[:0]
 		return nil
@@ -69,9 +75,9 @@ func (h *Heap) askAbout(b *Block, named *Stream) (err error) {
 	if len(h.following) > 0 {
 		h.noticeEnds()
 	}
-	if own := b.Data.Cache.Owner.(*Cache).Stream; !own.Adopted() || own == named {
+	if own := b.Data.Cache.Owner.(*Cache).Stream; !own.unwatched || own == named {
 		err = h.ask(own)
-	} else if !own.queue.Deferred && !own.PerThread() {
+	} else if !own.queue.Deferred {
 		own.unasked = append(own.unasked, b.Addr(), b.End())
 	}
 	if b.Data.Flags&ledger.Recorded != 0 {
@@ -92,6 +98,11 @@ func (h *Heap) askAll() bool {
 	for _, s := range h.open {
 		_ = h.ask(s) // the next free on s reports it
 	}
+	for _, known := range h.adopted.known {
+		if s := known.Value(); s != nil && !s.unwatched {
+			_ = h.ask(s)
+		}
+	}
 	return h.capturing()
 }
 
@@ -100,7 +111,7 @@ func (h *Heap) follow(s *Stream, id uint64) (err error) {
 	i := slices.IndexFunc(h.following, func(g *graph) bool { return g.id == id })
 	if i < 0 {
 		g := &graph{id: id, arena: h.arenaForGraph()}
-		g.follower, err = h.calls.FollowCapture(s.Handle())
+		g.follower, err = h.calls.FollowCapture(cmp.Or(s.key.handle, s.Handle()))
 		if err != nil {
 			g.follower, err = nil, fmt.Errorf("%w: stream %d is being captured; declare that with Pool.Capturing: %w", ErrCapture, s.id, err)
 		}

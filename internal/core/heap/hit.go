@@ -19,7 +19,7 @@ func (h *Heap) Alloc(size int64, s *Stream, scope *Scope) (Handle, error) {
 		h.mu.Unlock()
 		return h.allocSlowly(size, s, scope)
 	}
-	if s.Adopted() {
+	if s.unwatched {
 		if err := h.ask(s); err != nil || h.slowAlloc {
 			h.mu.Unlock()
 			if err != nil {
@@ -99,7 +99,7 @@ func (h *Heap) allocByMiss(spec Spec) (Handle, error) {
 func (h *Heap) FromCache(spec Spec) (Handle, error) {
 	h.lock()
 	defer h.mu.Unlock()
-	if s := spec.Stream; s.Adopted() && s.heap == h {
+	if s := spec.Stream; s.heap == h && s.unwatched {
 		if err := h.ask(s); err != nil {
 			return Handle{}, err
 		}

@@ -30,10 +30,12 @@ type Stream struct {
 	index   int   // in Heap.open
 	waiters waiterSet
 
-	key       adoptedKey    // zero unless it is adopted
-	driverID  atomic.Uint64 // 0 until it is known
-	unasked   []blocks.Addr // the start and end of each block freed since the driver was last asked about a capture
-	hadMemory bool          // ever, so its work may use some
+	key       adoptedKey             // zero unless it is adopted
+	driverID  atomic.Uint64          // 0 until it is known
+	watch     func() (uint64, error) // asks about a capture even if the handle is dead; nil unless the device can
+	unwatched bool                   // it is adopted, and has no watch
+	unasked   []blocks.Addr          // the start and end of each block freed since the driver was last asked about a capture
+	hadMemory bool                   // ever, so its work may use some
 }
 
 // Handle returns the handle to give the driver.
@@ -70,8 +72,8 @@ func (h *Heap) checkStream(s *Stream) error {
 }
 
 // newStream needs mu.
-func (h *Heap) newStream(handle cudaext.Stream) *Stream {
-	s := &Stream{heap: h, id: h.lastID, queue: queue{Handle: handle}}
+func (h *Heap) newStream(handle cudaext.Stream, key adoptedKey) *Stream {
+	s := &Stream{heap: h, id: h.lastID, key: key, queue: queue{Handle: handle}}
 	s.queue.Owner, s.caches = s, h.newCaches(h.main, s)
 	h.lastID++
 	return s
@@ -82,7 +84,7 @@ func (h *Heap) addStream(handle cudaext.Stream) *Stream {
 	if dead := h.adopted.known[adoptedKey{handle: handle}].Value(); dead != nil {
 		h.abandon(dead)
 	}
-	s := h.newStream(handle)
+	s := h.newStream(handle, adoptedKey{})
 	s.index = len(h.open)
 	h.streams[handle], h.open = s, append(h.open, s)
 	h.emit(Event{Op: StreamOpened, Stream: s})
@@ -272,14 +274,18 @@ func (h *Heap) addUse(x Handle, s *Stream, evenWithoutEvent bool) (done bool, er
 		return true, h.checkStream(s)
 	case s != CacheOf(x.block).Stream:
 		q := &s.queue
-		if s.PerThread() { // so that a capture puts off its events too
-			q = &h.legacy.queue
+		if s.PerThread() {
+			h.noticeEnds()
+			err = h.ask(s)
+			if !q.Deferred { // so that any capture puts off its events
+				q = &h.legacy.queue
+			}
 		}
 		if !h.fences.AddUse(&r.Uses, q, evenWithoutEvent) {
 			return false, nil
 		}
 		r.Flags |= ledger.Recorded
-	case s.Adopted(): // its free cannot ask
+	case s.unwatched: // its free cannot ask
 		h.noticeEnds()
 		err = h.ask(s)
 	}

@@ -14,7 +14,7 @@ import (
 // first still runs. So:
 //
 //   - Its handle reaches the driver only in a call that names it, or that frees a buffer
-//     recorded on it. It lends no pages, since that takes an event.
+//     recorded on it, or while the device knows it to be alive. It lends no pages, since that takes an event.
 //   - The driver's id tells a reused handle. The old stream is then abandoned: retired with a
 //     last fence that only a wait for the whole device completes.
 //   - Most deaths are never noticed. Only a wait for the whole device shows that their work is
@@ -85,6 +85,10 @@ func (h *Heap) AdoptStream(handle cudaext.Stream, id uint64) *Stream {
 	if s == nil {
 		s = h.addAdopted(key)
 	}
+	if s.Adopted() && (id == 0 || s.driverID.Load() == 0) { // it may be a new stream
+		s.watch = h.calls.Watch(handle)
+		s.unwatched = s.watch == nil
+	}
 	s.driverID.CompareAndSwap(0, id)
 	if id == s.driverID.Load() {
 		h.adopted.slot(id).Store(s)
@@ -106,8 +110,7 @@ func (h *Heap) addAdopted(key adoptedKey) *Stream {
 	if handle == cudaext.PerThreadStream {
 		handle = 0
 	}
-	s := h.newStream(handle)
-	s.key = key
+	s := h.newStream(handle, key)
 	f.known[key] = weak.Make(s)
 	f.added++
 	h.emit(Event{Op: StreamOpened, Stream: s})

@@ -1,0 +1,46 @@
+package cudaext
+
+import "sync"
+
+// The driver may crash on the handle of a destroyed stream, and tells nobody when one goes. So
+// the binding remembers the streams that it has made, whichever Device later destroys them.
+var madeStreams sync.Map // from Stream to *madeStream
+
+type madeStream struct {
+	maker     *gpu
+	mu        sync.Mutex // held over a question, so that the handle outlasts it
+	destroyed bool
+}
+
+func forgetStream(s Stream) {
+	if made, ok := madeStreams.LoadAndDelete(s); ok {
+		m := made.(*madeStream)
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.destroyed = true
+	}
+}
+
+// Watch serves internal/optional.
+func (g gpuInner) Watch(s Stream) func() (uint64, error) {
+	if s == PerThreadStream {
+		return func() (uint64, error) { return g.CaptureID(s) }
+	}
+	made, ok := madeStreams.Load(s)
+	if !ok {
+		return nil
+	}
+	m := made.(*madeStream)
+	if !m.maker.hold() { // its context may have gone, and the handle be another's
+		return nil
+	}
+	_ = m.maker.drop()
+	return func() (uint64, error) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if m.destroyed {
+			return 0, nil
+		}
+		return g.CaptureID(s)
+	}
+}
