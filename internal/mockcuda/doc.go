@@ -20,7 +20,7 @@
 //     their launches have completed. Its destructor runs at once.
 //   - Work reaches another device's memory only with peer access: for each
 //     context with cuMemAlloc, for each mapping with pages. That holds for copies
-//     too, which a real driver would stage through the host.
+//     too, which a real driver would stage through the host, except cuMemcpyPeerAsync.
 //   - The kernels of internal/kernels/cuda run, compiled for the host from the
 //     same source. The PTX only supplies their names. Of the memory that a kernel
 //     touches, the mock knows only where its pointer arguments point.

@@ -40,6 +40,23 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstre
   return submit(copy(dst, src, size), DST | SRC, stream, QUEUE_ONLY);
 }
 
+// It needs no peer access, since each side is reached from its own context.
+CUresult cuMemcpyPeerAsync(CUdeviceptr dst, CUcontext dst_handle, CUdeviceptr src, CUcontext src_handle, size_t size,
+                           CUstream stream) {
+  ENTER(NEEDS_CONTEXT);
+  struct queue *queue;
+  struct context *to = find_context(dst_handle), *from = find_context(src_handle);
+  TRY(find_queue(stream, &queue));
+  REQUIRE(to && from, CUDA_ERROR_INVALID_CONTEXT);
+  if (size == 0) return CUDA_SUCCESS;
+  VALID(range_is_usable_by(to, dst, size) && range_is_usable_by(from, src, size));
+  struct work work = copy(dst, src, size);
+  work.checked = DST | SRC;
+  if (capture_id(queue)) return capture_work(queue, work);
+  queue_add(queue, work, (struct mark){0});
+  return sticky_result();
+}
+
 CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t size, CUstream stream) {
   ENTER(NEEDS_CONTEXT);
   return submit(fill(dst, value, size), DST, stream, QUEUE_ONLY);

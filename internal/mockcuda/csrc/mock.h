@@ -216,7 +216,8 @@ void region_remove(struct region *region);
 struct region *region_from(CUdeviceptr address);
 struct region *region_at(CUdeviceptr address);
 bool range_is_empty(CUdeviceptr start, size_t size);
-bool range_is_usable(CUdeviceptr start, size_t size);
+bool range_is_usable_by(const struct context *user, CUdeviceptr start, size_t size);
+bool range_is_usable(CUdeviceptr start, size_t size);  // by the current context
 bool sides_are_usable(struct work work);
 
 // module.c

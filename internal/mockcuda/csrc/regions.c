@@ -49,22 +49,24 @@ bool range_is_empty(CUdeviceptr start, size_t size) {
   return !next || next->start >= start + size;
 }
 
-// A usable range lies in one allocation that the current context can reach, or
+// A usable range lies in one allocation that the context can reach, or
 // in adjacent mappings that its device may access.
-bool range_is_usable(CUdeviceptr start, size_t size) {
+bool range_is_usable_by(const struct context *user, CUdeviceptr start, size_t size) {
   CUdeviceptr end = start + size;
   if (end < start) return false;
   struct region *first = region_at(start);
   if (first && first->context)
-    return (first->place == ON_HOST || context_reaches(current_context(), first->context)) && !first->freeing &&
+    return (first->place == ON_HOST || context_reaches(user, first->context)) && !first->freeing &&
            end <= first->start + first->size;
   for (CUdeviceptr address = start; address < end;) {
     struct region *region = region_at(address);
-    if (!region || !region->page || !(region->access & 1u << current_context()->device)) return false;
+    if (!region || !region->page || !(region->access & 1u << user->device)) return false;
     address = region->start + region->size;
   }
   return true;
 }
+
+bool range_is_usable(CUdeviceptr start, size_t size) { return range_is_usable_by(current_context(), start, size); }
 
 bool sides_are_usable(struct work work) {
   return (!(work.checked & DST) || range_is_usable(work.dst, work.size)) &&

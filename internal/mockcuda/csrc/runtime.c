@@ -4,6 +4,7 @@
 // Exported for the mock runtime and not part of cuda.h.
 CUresult mockCaptureId(CUstream stream, unsigned long long *out);
 CUresult mockMemoryAt(const void *address, size_t size, CUmemorytype *type, CUdevice *device);
+bool mockIsPage(const void *address);
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice handle, unsigned *flags, int *active) {
   ENTER(NEEDS_INIT);
@@ -31,4 +32,10 @@ CUresult mockMemoryAt(const void *address, size_t size, CUmemorytype *type, CUde
   *type = region->place == ON_HOST ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
   *device = region->device;
   return CUDA_SUCCESS;
+}
+
+bool mockIsPage(const void *address) {
+  __attribute__((cleanup(unlock_driver))) int lock = lock_driver();
+  struct region *region = region_at((CUdeviceptr)address);
+  return region && region->page;
 }

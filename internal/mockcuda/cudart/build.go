@@ -63,7 +63,7 @@ func Build(engine string) (string, error) {
 	return dir, compile(libraries, includes, driver, dir)
 }
 
-// includeFlags finds the runtime's headers, and those of cuBLAS in $CUALLOC_LIBRARIES, where
+// includeFlags finds the runtime's headers, and those of cuBLAS and cuDNN in $CUALLOC_LIBRARIES, where
 // .ci/install puts them, or in the toolkit.
 func includeFlags() ([]string, error) {
 	toolkit, err := mockcuda.Toolkit()
@@ -77,7 +77,11 @@ func includeFlags() ([]string, error) {
 	candidates, _ := filepath.Glob(filepath.Join(prefix, "targets/*-linux"))
 	for _, dir := range append(candidates, toolkit) {
 		if _, err := os.Stat(filepath.Join(dir, "include/cublas_v2.h")); err == nil {
-			return []string{"-isystem", filepath.Join(toolkit, "include"), "-isystem", filepath.Join(dir, "include")}, nil
+			var flags []string
+			for _, root := range []string{toolkit, dir, prefix} {
+				flags = append(flags, "-isystem", filepath.Join(root, "include"))
+			}
+			return flags, nil
 		}
 	}
 	return nil, fmt.Errorf("%w: no cublas_v2.h; run .ci/install or set CUALLOC_LIBRARIES", mockcuda.ErrUnavailable)

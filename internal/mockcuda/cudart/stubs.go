@@ -21,10 +21,10 @@ type family struct {
 
 // In the order of linking: cuBLAS uses the runtime.
 var families = []family{
-	{"libcudart", regexp.MustCompile(`^(__)?cuda[A-Z]`), []string{"csrc/device.c", "csrc/memory.c", "csrc/stream.c"}},
+	{"libcudart", regexp.MustCompile(`^(__)?cuda[A-Z]`), []string{"csrc/device.c", "csrc/ipc.c", "csrc/kernel.c", "csrc/memory.c", "csrc/stream.c"}},
 	{"libcublas", regexp.MustCompile(`^cublas([A-KM-Z]|L[^t])`), []string{"csrc/cublas.c"}},
-	{"libcublasLt", regexp.MustCompile(`^cublasLt`), nil},
-	{"libcudnn", regexp.MustCompile(`^cudnn`), nil},
+	{"libcublasLt", regexp.MustCompile(`^cublasLt`), []string{"csrc/cublaslt.c"}},
+	{"libcudnn", regexp.MustCompile(`^cudnn`), []string{"csrc/cudnn.c"}},
 	{"libcudss", regexp.MustCompile(`^cudss`), nil},
 	{"libcufft", regexp.MustCompile(`^cufft`), nil},
 	{"libcufile", regexp.MustCompile(`^cuFile`), nil},
@@ -36,7 +36,19 @@ var families = []family{
 }
 
 // harmless are the functions that may do nothing and return 0.
-var harmless = regexp.MustCompile(`^(__cuda.*|cudaFuncSetAttribute|(cublas|cublasLt|cudnn)(Create|Destroy|SetStream|SetWorkspace_v2|SetPointerMode_v2))$`)
+var harmless = anyOf(
+	`__cuda.*`, `cudaFuncSetAttribute`, `cudaProfiler(Start|Stop)`,
+	`cublas(SetWorkspace|SetPointerMode)_v2`, `cublasLt.*(Create|Destroy|SetAttribute)`,
+	`cudnn(Create|Set|Destroy)Tensor(Nd)?Descriptor`, `cudnnBackendFinalize`,
+	`cupti(Subscribe|Unsubscribe|Enable.*|Finalize|GetVersion|Activity(Enable|Disable|Flush|Push|Pop|Register|Set).*)`)
+
+// kernels are the functions that only compute. They are counted and skipped.
+var kernels = anyOf(
+	`cublas[SDH]?[gG]em[mv].*`, `cublas[SD]?[dD]ot.*`, `cublasLtMatmul`, `cudnnBatchNormalization.*`)
+
+func anyOf(patterns ...string) *regexp.Regexp {
+	return regexp.MustCompile("^(" + strings.Join(patterns, "|") + ")$")
+}
 
 // library is what an engine asks of a family.
 type library struct {
@@ -106,11 +118,14 @@ func (l *library) note(needed []string, symbols []elf.ImportedSymbol) {
 // stubs returns C for every import. They are weak, so what is written by hand wins.
 func (l library) stubs() string {
 	var c strings.Builder
-	c.WriteString("#include <stdio.h>\n#include <stdlib.h>\n")
+	c.WriteString("#include <stdio.h>\n#include <stdlib.h>\nint mockRuntimeSkipKernel(void);\n")
 	for _, name := range slices.Sorted(maps.Keys(l.imports)) {
 		body := fmt.Sprintf(`fputs("mock %s: %s is not implemented\n", stderr); abort();`, l.name, name)
-		if harmless.MatchString(name) {
+		switch {
+		case harmless.MatchString(name):
 			body = "return 0;"
+		case kernels.MatchString(name):
+			body = "return mockRuntimeSkipKernel();"
 		}
 		fmt.Fprintf(&c, "__attribute__((weak)) long %s(void) { %s }\n", name, body)
 	}

@@ -57,15 +57,18 @@ static bool is_usable(struct matrix m, size_t rows, size_t columns) {
   return mockMemoryAt(m.at, size, &type, &device) == CUDA_SUCCESS;
 }
 
-// It waits for the handle's stream and then computes at once, so it cannot be captured.
+// It waits for the handle's stream and then computes at once. In a capture it is skipped like a kernel.
 cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,
                            const float *alpha, const float *at_a, int lda, const float *at_b, int ldb,
                            const float *beta, float *c, int ldc) {
   struct matrix a = operand(at_a, op_a, lda), b = operand(at_b, op_b, ldb);
   if (m < 0 || n < 0 || k < 0) return CUBLAS_STATUS_INVALID_VALUE;
-  if (cudaStreamSynchronize(handle->stream) != cudaSuccess || !is_usable(a, m, k) || !is_usable(b, k, n) ||
+  enum cudaStreamCaptureStatus capture;
+  if (cudaStreamIsCapturing(handle->stream, &capture) != cudaSuccess || !is_usable(a, m, k) || !is_usable(b, k, n) ||
       !is_usable(operand(c, CUBLAS_OP_N, ldc), m, n))
     return CUBLAS_STATUS_EXECUTION_FAILED;
+  if (capture == cudaStreamCaptureStatusActive) return mockRuntimeSkipKernel();
+  if (cudaStreamSynchronize(handle->stream) != cudaSuccess) return CUBLAS_STATUS_EXECUTION_FAILED;
   for (int j = 0; j < n; j++) {
     float *column = c + (size_t)j * ldc;
     for (int i = 0; i < m; i++) column[i] = *beta == 0 ? 0 : *beta * column[i];

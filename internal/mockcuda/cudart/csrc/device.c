@@ -1,14 +1,14 @@
-// Devices, errors, and the kernels that cannot run.
+// Devices, errors, and the driver's entry points.
+#include <dlfcn.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "runtime.h"
 
 enum { MAX_DEVICES = 16 };
 
 static _Thread_local cudaError_t last_error;
-static atomic_long skipped_kernels;
 
 cudaError_t failed(int result) {
   if (result != cudaErrorNotReady) last_error = result;
@@ -34,15 +34,22 @@ const char *cudaGetErrorString(cudaError_t error) {
 }
 
 // Like the real runtime, this one retains each primary context once and for good.
-static CUresult use_device(int device) {
+CUresult primary_context(int device, CUcontext *out) {
   static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
   static CUcontext primary[MAX_DEVICES];
   if (device < 0 || device >= MAX_DEVICES) return CUDA_ERROR_INVALID_DEVICE;
   pthread_mutex_lock(&mutex);
   CUresult result = cuInit(0);
   if (!result && !primary[device]) result = cuDevicePrimaryCtxRetain(&primary[device], device);
+  *out = primary[device];
   pthread_mutex_unlock(&mutex);
-  return result ? result : cuCtxSetCurrent(primary[device]);
+  return result;
+}
+
+static CUresult use_device(int device) {
+  CUcontext context;
+  CUresult result = primary_context(device, &context);
+  return result ? result : cuCtxSetCurrent(context);
 }
 
 CUresult enter(void) {
@@ -87,6 +94,12 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *out, int device) {
       .maxThreadsDim = {1024, 1024, 64},
       .maxGridSize = {0x7fffffff, 65535, 65535},
       .sharedMemPerBlock = 48 << 10,
+      .sharedMemPerBlockOptin = 163 << 10,
+      .sharedMemPerMultiprocessor = 164 << 10,
+      .regsPerBlock = 64 << 10,
+      .regsPerMultiprocessor = 64 << 10,
+      .maxBlocksPerMultiProcessor = 32,
+      .l2CacheSize = 40 << 20,
       .unifiedAddressing = 1,
   };
   TRY(cuInit(0));
@@ -109,16 +122,31 @@ cudaError_t cudaDeviceGetAttribute(int *out, enum cudaDeviceAttr attribute, int 
 
 cudaError_t cudaDeviceCanAccessPeer(int *out, int user, int owner) { FORWARD(cuDeviceCanAccessPeer(out, user, owner)); }
 
+cudaError_t cudaDeviceEnablePeerAccess(int owner, unsigned flags) {
+  CUcontext context;
+  TRY(primary_context(owner, &context));
+  FORWARD(cuCtxEnablePeerAccess(context, flags));
+}
+
 cudaError_t cudaDeviceSynchronize(void) { FORWARD(cuCtxSynchronize()); }
 
-long mockRuntimeSkippedKernels(void) { return skipped_kernels; }
+static void missing_entry_point(void) {
+  fputs("mock libcudart.so.12: called an entry point that the mock driver lacks\n", stderr);
+  abort();
+}
 
-cudaError_t cudaLaunchKernel(const void *, dim3, dim3, void **, size_t, cudaStream_t) {
-  skipped_kernels++;
+// PyTorch looks up all that it may ever call, and insists on each.
+cudaError_t cudaGetDriverEntryPoint(const char *name, void **out, unsigned long long,
+                                    enum cudaDriverEntryPointQueryResult *status) {
+  char second_version[128];
+  snprintf(second_version, sizeof second_version, "%s_v2", name);
+  void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  *out = dlsym(driver, name) ?: dlsym(driver, second_version) ?: (void *)missing_entry_point;
+  if (status) *status = cudaDriverEntryPointSuccess;
   return cudaSuccess;
 }
 
-cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *, const void *, void **) {
-  skipped_kernels++;
-  return cudaSuccess;
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **out, unsigned, unsigned long long flags,
+                                             enum cudaDriverEntryPointQueryResult *status) {
+  return cudaGetDriverEntryPoint(name, out, flags, status);
 }

@@ -54,6 +54,25 @@ static bool is_pageable(const void *address) {
   return mockMemoryAt(address, 0, &type, &device) != CUDA_SUCCESS;
 }
 
+cudaError_t cudaMemcpyPeerAsync(void *dst, int dst_device, const void *src, int src_device, size_t size,
+                                cudaStream_t stream) {
+  CUcontext to, from;
+  TRY(primary_context(dst_device, &to));
+  TRY(primary_context(src_device, &from));
+  FORWARD(cuMemcpyPeerAsync((CUdeviceptr)dst, to, (CUdeviceptr)src, from, size, stream));
+}
+
+// Between devices, only pages need peer access. PyTorch relies on that for cudaMalloc's memory.
+static cudaError_t copy_on_devices(void *dst, const void *src, size_t size, cudaStream_t stream) {
+  struct cudaPointerAttributes to, from;
+  TRY(cudaPointerGetAttributes(&to, dst));
+  TRY(cudaPointerGetAttributes(&from, src));
+  bool across = to.type == cudaMemoryTypeDevice && from.type == cudaMemoryTypeDevice && to.device != from.device;
+  if (across && !mockIsPage(dst) && !mockIsPage(src))
+    return cudaMemcpyPeerAsync(dst, to.device, src, from.device, size, stream);
+  FORWARD(cuMemcpyDtoDAsync((CUdeviceptr)dst, (CUdeviceptr)src, size, stream));
+}
+
 // The real call is done with pageable memory when it returns, so this one waits then.
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t size, enum cudaMemcpyKind kind, cudaStream_t stream) {
   TRY(enter());
@@ -64,7 +83,7 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t size, enum cudaMe
   switch (kind) {
     case cudaMemcpyHostToDevice: TRY(cuMemcpyHtoDAsync((CUdeviceptr)dst, src, size, stream)); break;
     case cudaMemcpyDeviceToHost: TRY(cuMemcpyDtoHAsync(dst, (CUdeviceptr)src, size, stream)); break;
-    case cudaMemcpyDeviceToDevice: TRY(cuMemcpyDtoDAsync((CUdeviceptr)dst, (CUdeviceptr)src, size, stream)); break;
+    case cudaMemcpyDeviceToDevice: TRY(copy_on_devices(dst, src, size, stream)); break;
     default: TRY(cudaErrorNotSupported);
   }
   if (to_pageable || from_pageable) TRY(cuStreamSynchronize(stream));

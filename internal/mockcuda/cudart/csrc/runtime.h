@@ -25,11 +25,16 @@ long mockRuntimeMallocs(void);
 long mockRuntimeMallocBytes(void);
 long mockRuntimeSkippedKernels(void);
 
+// Exported for the other libraries. It counts a kernel that cannot run, and returns 0.
+int mockRuntimeSkipKernel(void);
+
 // From the mock driver.
+bool mockIsPage(const void *address);
 CUresult mockCaptureId(CUstream stream, unsigned long long *out);
 CUresult mockMemoryAt(const void *address, size_t size, CUmemorytype *type, CUdevice *device);
 
 #pragma GCC visibility push(hidden)
 cudaError_t failed(int result);
 CUresult enter(void);  // makes a primary context current if the thread has none
+CUresult primary_context(int device, CUcontext *out);
 #pragma GCC visibility pop

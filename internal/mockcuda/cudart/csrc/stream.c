@@ -39,7 +39,10 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
   return result;
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *out, unsigned flags) { FORWARD(cuEventCreate(out, flags)); }
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *out, unsigned flags) {
+  if ((flags & cudaEventInterprocess) && !(flags & cudaEventDisableTiming)) TRY(cudaErrorInvalidValue);
+  FORWARD(cuEventCreate(out, flags & ~cudaEventInterprocess));
+}
 
 cudaError_t cudaEventCreate(cudaEvent_t *out) { return cudaEventCreateWithFlags(out, cudaEventDefault); }
 
@@ -54,6 +57,21 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
 cudaError_t cudaEventQuery(cudaEvent_t event) { FORWARD(cuEventQuery(event)); }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { FORWARD(cuEventSynchronize(event)); }
+
+// The mock has no clock, so everything takes a millisecond.
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  TRY(cudaEventQuery(start));
+  TRY(cudaEventQuery(end));
+  *milliseconds = 1;
+  return cudaSuccess;
+}
+
+// Work runs only when someone waits for it, so this waits. It cannot be captured.
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void *argument) {
+  TRY(cudaStreamSynchronize(stream));
+  function(argument);
+  return cudaSuccess;
+}
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode) {
   FORWARD(cuThreadExchangeStreamCaptureMode((CUstreamCaptureMode *)mode));
