@@ -31,7 +31,7 @@ var families = []family{
 	{"libcupti", regexp.MustCompile(`^cupti`), nil},
 	{"libcurand", regexp.MustCompile(`^curand`), nil},
 	{"libcusparse", regexp.MustCompile(`^cusparse`), nil},
-	{"libnccl", regexp.MustCompile(`^nccl`), nil},
+	{"libnccl", regexp.MustCompile(`^nccl`), []string{"csrc/nccl.c"}},
 	{"libnvrtc", regexp.MustCompile(`^nvrtc`), nil},
 }
 
