@@ -3,6 +3,7 @@ package allocator
 import (
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/bridge"
+	"github.com/cualloc/cualloc/internal/core/heap"
 )
 
 // Our other packages need some calls that a Go program does not.
@@ -16,6 +17,16 @@ func init() {
 	bridge.Keep = func(buffer any) error { return buffer.(Buffer).x.Keep() }
 	bridge.SharePages = func(a any, peer cudaext.Device) error { return a.(*Allocator).heap.SharePages(peer) }
 	bridge.PagesMoved = func(a any) int64 { return a.(*Allocator).heap.PagesMoved() }
+	bridge.Placement = func(buffer any) (heap.Placement, error) { return buffer.(Buffer).x.Placement() }
+	bridge.StreamHandles = func(a any) map[int64]cudaext.Stream {
+		handles := map[int64]cudaext.Stream{}
+		a.(*Allocator).heap.Read(func(v heap.View) {
+			for _, s := range v.Streams() {
+				handles[s.ID()] = s.Handle()
+			}
+		})
+		return handles
+	}
 	bridge.StopTrace = func(a any) error {
 		if stop := a.(*Allocator).stopTrace.Swap(nil); stop != nil {
 			return (*stop)()

@@ -65,6 +65,7 @@ func findOrOpen(k key) (*source, error) {
 		return nil, err
 	}
 	s := newSource(a, nil)
+	s.relieveByPyTorch()
 	devices[k].Store(s)
 	return s, nil
 }
@@ -89,7 +90,7 @@ func openDevice(ordinal int) (*allocator.Allocator, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cualloc: %w", err)
 	}
-	a, err := allocator.New(dev)
+	a, err := allocator.New(dev, pytorch.options...)
 	if err != nil {
 		return nil, errors.Join(err, dev.Close())
 	}

@@ -18,6 +18,9 @@
 // child, where the Go runtime has no threads. Addresses and handles cross as integers, since
 // Go's collector must not see them.
 //
+// PyTorch's shim needs more than cualloc.h offers. It has a private table of functions,
+// torch_api.h, which the files named torch implement.
+//
 // # Invariants
 //
 //   - No panic reaches C, and a call that is refused changes no buffer.

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "cualloc.h"
+#include "torch_api.h"
 
 // Two answers about a stream that are not its id.
 #define STREAM_UNKNOWN 0
@@ -39,6 +40,9 @@ void cualloc_note_trace(void);
 
 // Fills in a handler for the source with this key.
 void cualloc_fill_mem_handler(cualloc_mem_handler *handler, uintptr_t key);
+
+// Calls the function that PyTorch's shim gave at its start.
+void cualloc_relieve(int device);
 
 #pragma GCC visibility pop
 

@@ -20,7 +20,7 @@ import (
 // called stays on the caller's thread.
 func report(err error) {
 	if err != nil {
-		C.cualloc_fail(statusOf(err), C.CString(err.Error()))
+		C.cualloc_fail(statusOf(err), C.CString(textOf(err)))
 	}
 }
 

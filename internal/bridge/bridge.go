@@ -5,7 +5,10 @@
 // are one pointer, so passing them allocates nothing.
 package bridge
 
-import "github.com/cualloc/cualloc/cudaext"
+import (
+	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/core/heap"
+)
 
 var (
 	// FreePtrOn is FreePtr for a callback that names the stream of the buffer's last use,
@@ -32,6 +35,12 @@ var (
 
 	// PagesMoved is Stats().Pages.Moved, cheap enough for every allocation.
 	PagesMoved func(a any) int64
+
+	// Placement returns where a live buffer lies.
+	Placement func(buffer any) (heap.Placement, error)
+
+	// StreamHandles maps the ids that a snapshot gives the open streams to their handles.
+	StreamHandles func(a any) map[int64]cudaext.Stream
 
 	// StopTrace writes the rest of the trace that trace_file or RecordTrace began, and ends it,
 	// for a program that exits without Close. With no trace it does nothing.

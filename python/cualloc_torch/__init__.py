@@ -3,34 +3,43 @@
     import cualloc_torch
     cualloc_torch.install()  # before CUDA's first use
 
-Settings come from CUALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF. PyTorch's own counters and snapshots
-then raise, so this module has replacements.
+Settings come from CUALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF. PyTorch's own calls keep working, and this
+module adds cualloc's metrics, snapshots and traces.
 """
 
 import contextlib
 import ctypes
-import json
+import functools
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import torch
 
-from . import _shim
+from . import _hooks, _shim
 
 __all__ = ["install", "mark_step", "memory_stats", "metrics", "record_trace", "write_snapshot"]
 
 _Device: TypeAlias = torch.device | str | int | None
 _FILE_NAME = "libcualloc.so"
-_installed: ctypes.CDLL | None = None
+
+
+class _Installed(NamedTuple):
+    shim: ctypes.PyDLL  # its functions hold the GIL, and raise
+    library: str
+
+
+_installed: _Installed | None = None
 
 
 def install(library: str | os.PathLike[str] | None = None) -> None:
     """Replaces PyTorch's CUDA allocator for the rest of the process. Calling it again does nothing.
 
     library is the path of libcualloc.so. By default it is $CUALLOC_LIBRARY, the file beside this
-    module, or the one that the dynamic loader finds.
+    module, or the one that the dynamic loader finds. It is loaded, and reads its settings, at CUDA's first use.
     """
     global _installed
     if _installed is not None:
@@ -42,38 +51,30 @@ def install(library: str | os.PathLike[str] | None = None) -> None:
             "cualloc: PyTorch has already initialised CUDA, and keeps its allocator; "
             "call cualloc_torch.install() earlier, before anything uses the GPU"
         )
-    shim_path = str(_shim.build())
-    lib, shim = _load(library), ctypes.CDLL(shim_path)
-    needed = (lib.cualloc_malloc, lib.cualloc_free, lib.cualloc_configure, lib.cualloc_last_status)
-    current_stream = ctypes.CDLL(torch._C.__file__).aoti_torch_get_current_cuda_stream
-    shim.cualloc_torch_bind((ctypes.c_void_p * 6)(*map(_address, (*needed, lib.cualloc_last_error, current_stream))))
-
-    allocator = torch.cuda.memory.CUDAPluggableAllocator(shim_path, "cualloc_torch_malloc", "cualloc_torch_free")
-    hooks = allocator.allocator()
-    # Without this one, memory is reused while another stream still reads it.
-    hooks.set_record_stream_fn(_address(lib.cualloc_record_stream))
-    hooks.set_reset_fn(_address(lib.cualloc_empty_cache))
-    hooks.set_memory_fraction_fn(_address(shim.cualloc_torch_set_fraction))
-    hooks.set_begin_allocate_to_pool(_address(shim.cualloc_torch_begin_capture))
-    hooks.set_end_allocate_to_pool_fn(_address(shim.cualloc_torch_end_capture))
-    torch.cuda.memory.change_current_allocator(allocator)
-    _installed = lib
+    path = _find(library)
+    shim = ctypes.PyDLL(str(_shim.build()))
+    shim.cualloc_shim_install(os.fsencode(path), os.fsencode(os.path.dirname(torch.__file__) + os.sep))
+    _hooks.attach(shim)
+    _installed = _Installed(shim, path)
 
 
 def memory_stats(device: _Device = None) -> dict[str, int]:
-    """Replaces torch.cuda.memory_stats. For memory_allocated, read "allocated_bytes.all.current"."""
-    counters: dict[str, int] = json.loads(_take_text(_library().cualloc_stats(_ordinal(device))))
-    return counters
+    """Returns torch.cuda.memory_stats, with overflow_bytes.current and overflow_bytes.peak."""
+    ordinal, overflow = _ordinal(device), (ctypes.c_int64 * 4)()
+    counters = dict(torch.cuda.memory_stats(ordinal.value))
+    _installation().shim.cualloc_shim_overflow(ordinal, overflow)
+    return counters | {"overflow_bytes.current": overflow[0], "overflow_bytes.peak": overflow[1]}
 
 
 def metrics() -> str:
     """Returns the metrics of every device in use, in Prometheus's text format."""
-    return _take_text(_library().cualloc_metrics())
+    return _take_text(_library().cualloc_metrics()) if _started() else ""
 
 
 def write_snapshot(path: str | os.PathLike[str], device: _Device = None) -> None:
     """Writes a file for cualloc inspect, cualloc report and PyTorch's viewer."""
-    _library().cualloc_write_snapshot(_ordinal(device), _c_path(path))
+    ordinal = _ordinal(device)
+    _library().cualloc_write_snapshot(ordinal, _c_path(path))
     _check()
 
 
@@ -92,37 +93,47 @@ def record_trace(path: str | os.PathLike[str], device: _Device = None) -> Iterat
 
 def mark_step() -> None:
     """Ends a step of the training loop, for traces and for the warning about leaks."""
-    _library().cualloc_mark_step()
-    _check()
+    if _started():
+        _library().cualloc_mark_step()
+        _check()
 
 
-def _load(library: str | os.PathLike[str] | None) -> ctypes.CDLL:
+def _find(library: str | os.PathLike[str] | None) -> str:
+    """Returns what to give dlopen. It loads nothing here, since a forked child could not use that."""
     beside = Path(__file__).with_name(_FILE_NAME)
     named = library or os.environ.get("CUALLOC_LIBRARY") or (beside if beside.exists() else None)
-    try:
-        lib = ctypes.CDLL(str(Path(named).expanduser().absolute()) if named else _FILE_NAME)
-        lib.cualloc_last_error.restype = ctypes.c_char_p
-        lib.cualloc_metrics.restype = lib.cualloc_stats.restype = ctypes.c_void_p
-    except (OSError, AttributeError) as error:
+    path = str(Path(named).expanduser().absolute()) if named else _FILE_NAME
+    probe = [sys.executable, "-I", "-S", "-c", f"import ctypes; ctypes.CDLL({path!r})"]
+    found = os.path.isfile(path) if named else subprocess.run(probe, capture_output=True, check=False).returncode == 0
+    if not found:
         raise RuntimeError(
-            f"cualloc: cannot load {_FILE_NAME}: {error}. Build it with "
+            f"cualloc: cannot load {_FILE_NAME}: {path} was not found. Build it with "
             f"`go build -buildmode=c-shared -o {_FILE_NAME} ./cmd/libcualloc`, and set CUALLOC_LIBRARY to its path"
-        ) from error
-    return lib
+        )
+    return path
 
 
-def _library() -> ctypes.CDLL:
+def _installation() -> _Installed:
     if _installed is None:
         raise RuntimeError("cualloc: call cualloc_torch.install() first")
     return _installed
 
 
-def _address(function: "ctypes._NamedFuncPointer") -> int | None:
-    return ctypes.cast(function, ctypes.c_void_p).value
+def _started() -> bool:
+    return bool(_installation().shim.cualloc_shim_started())
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    lib = ctypes.CDLL(_installation().library)
+    lib.cualloc_last_error.restype = ctypes.c_char_p
+    lib.cualloc_metrics.restype = ctypes.c_void_p
+    return lib
 
 
 def _ordinal(device: _Device) -> ctypes.c_int:
-    _library()  # asking for the current device would initialise CUDA, and so prevent install()
+    _installation()  # first, since initialising CUDA would prevent install()
+    torch.cuda.init()
     if isinstance(device, int):
         return ctypes.c_int(device)
     named = torch.device("cuda" if device is None else device)

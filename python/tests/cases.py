@@ -46,12 +46,11 @@ def pending_copy():
 
 
 def capture():
-    """The graph reads a tensor from before its capture through a temporary, and both are freed in it."""
+    """The graph reads its input through a temporary, which is freed in the capture."""
     cualloc_torch.install()
     source, graph = torch.ones(8).cuda(), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         result = source.clone().clone()
-        del source
     torch.cuda.empty_cache()
     later = [torch.full((8,), 2.0).cuda() for _ in range(8)]
     graph.replay()
@@ -102,8 +101,7 @@ def everyday():
     with check.assertRaisesRegex(torch.OutOfMemoryError, "per_process_memory_fraction"):
         empty(50)
     torch.cuda.set_per_process_memory_fraction(1.0)
-    with check.assertRaises(RuntimeError):
-        torch.cuda.memory_allocated()
+    check.assertEqual(torch.cuda.memory_allocated(), 100 * MIB)
 
     if (child := os.fork()) == 0:  # as a DataLoader's worker does
         signal.alarm(30)
@@ -130,8 +128,8 @@ def everyday():
     check.assertEqual((runtime.mockRuntimeMallocs(), runtime.mockRuntimeSkippedKernels()), (0, 0))
 
 
-def without_the_hook():
-    torch._C._CUDAPluggableAllocator.set_record_stream_fn = lambda *_: None
+def without_record_stream():
+    torch.Tensor.record_stream = lambda *_: None
     cualloc_torch.install()
     check.assertEqual(pending_copy(), 2)
 

@@ -24,8 +24,8 @@ class PyTorchOnTheMock(unittest.TestCase):
     def test_everyday_use(self):
         self.run_case("everyday")
 
-    def test_data_is_wrong_without_the_record_stream_hook(self):
-        self.run_case("without_the_hook")
+    def test_data_is_wrong_without_record_stream(self):
+        self.run_case("without_record_stream")
 
     def test_fragmentation_stops_pytorch_and_not_pages(self):
         self.run_case("fragmentation_on_pytorch")

@@ -1,0 +1,27 @@
+// Tensors that go to other processes. The handles are PyTorch's own, so the receiver needs no cualloc,
+// and PyTorch's count of references keeps the memory.
+#pragma once
+
+#include <c10/core/StorageImpl.h>
+
+#include "library.h"
+
+namespace shim::sending {
+
+// Whether a tensor has been sent.
+inline std::atomic<bool> any;
+
+// Pages have no handle, so this moves a storage that lies on them to a segment of native's.
+void prepare(c10::StorageImpl &storage);
+
+cca::ShareableHandle share(void *ptr);
+
+// Has PyTorch free the sent tensors that both sides are done with.
+void reclaim();
+
+// PyTorch reclaims at each miss. Only the library knows of those, so this does at each large request.
+inline void reclaim_for(size_t size) {
+  if (size > 1 << 20) reclaim();
+}
+
+}  // namespace shim::sending

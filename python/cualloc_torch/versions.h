@@ -1,0 +1,168 @@
+// Every difference between PyTorch's releases. CUALLOC_TORCH is the release, as 210 for 2.10.
+#pragma once
+
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace shim {
+
+namespace cca = c10::cuda::CUDACachingAllocator;
+using Device = c10::DeviceIndex;
+using PoolId = c10::cuda::MempoolId_t;
+using Context = std::shared_ptr<c10::GatheredContext>;
+using DeviceStats = decltype(std::declval<cca::CUDAAllocator>().getDeviceStats(0));
+
+// PyTorch's own allocator, which keeps the private pools.
+inline cca::CUDAAllocator *native;
+
+// What the history keeps of the call behind an event.
+struct Caller {
+  Context context;
+  std::string compile_context, metadata;
+};
+
+namespace versions {
+
+inline bool caching_enabled() {
+#if CUALLOC_TORCH >= 206
+  return native->isEnabled();
+#else
+  return true;
+#endif
+}
+
+inline std::string user_metadata() {
+#if CUALLOC_TORCH >= 210
+  return native->getUserMetadata();
+#else
+  return "";
+#endif
+}
+
+inline cca::TraceEntry trace_entry(cca::TraceEntry::Action action, Device device, size_t address, size_t size, cudaStream_t stream,
+                                   const Caller &by) {
+#if CUALLOC_TORCH >= 210
+  return {action, device, address, size, stream, {0, 0}, 0, by.context, by.compile_context, by.metadata};
+#elif CUALLOC_TORCH >= 208
+  return {action, device, address, size, stream, {0, 0}, 0, by.context, by.compile_context};
+#else
+  return {action, device, address, size, stream, 0, by.context};
+#endif
+}
+
+// Adds to the allocator the methods that some releases lack, or declare in another way.
+template <class Common>
+struct Allocator final : Common {
+#if CUALLOC_TORCH >= 208
+  void emptyCache(PoolId pool) override { pool == PoolId{} ? this->empty_caches() : this->on_pools([&] { native->emptyCache(pool); }); }
+#else
+  void emptyCache() override { this->empty_caches(); }
+#endif
+
+#if CUALLOC_TORCH >= 211
+  cca::SnapshotInfo snapshot(PoolId pool, bool traces) override {
+    return pool == PoolId{} ? this->complete(native->snapshot(pool, traces), traces) : native->snapshot(pool, traces);
+  }
+#elif CUALLOC_TORCH >= 208
+  cca::SnapshotInfo snapshot(PoolId pool) override {
+    return pool == PoolId{} ? this->complete(native->snapshot(pool), true) : native->snapshot(pool);
+  }
+#else
+  cca::SnapshotInfo snapshot() override { return this->complete(native->snapshot(), true); }
+#endif
+
+#if CUALLOC_TORCH >= 211
+  void recordHistory(bool on, cca::CreateContextFn recorder, size_t entries, cca::RecordContext when, bool clear,
+                     const std::vector<std::string> &skipped) override {
+    native->recordHistory(on, recorder, entries, when, clear, skipped);
+    this->record_history(on, recorder, entries, when, clear, skipped);
+  }
+#elif CUALLOC_TORCH >= 208
+  void recordHistory(bool on, cca::CreateContextFn recorder, size_t entries, cca::RecordContext when, bool clear) override {
+    native->recordHistory(on, recorder, entries, when, clear);
+    this->record_history(on, recorder, entries, when, clear, {});
+  }
+#else
+  void recordHistory(bool on, cca::CreateContextFn recorder, size_t entries, cca::RecordContext when) override {
+    native->recordHistory(on, recorder, entries, when);
+    this->record_history(on, recorder, entries, when, false, {});
+  }
+#endif
+
+#if CUALLOC_TORCH >= 211
+  void createOrIncrefPool(Device device, PoolId pool, std::shared_ptr<cca::CUDAAllocator> source) override {
+    native->createOrIncrefPool(device, pool, std::move(source));
+    this->hold_pool(device, pool);
+  }
+  void setUseOnOOM(Device device, PoolId pool, bool use) override {
+    native->setUseOnOOM(device, pool, use);
+    this->lend_pool(device, pool, use);
+  }
+#elif CUALLOC_TORCH >= 208
+  void createOrIncrefPool(Device device, PoolId pool, cca::CUDAAllocator *source) override {
+    native->createOrIncrefPool(device, pool, source);
+    this->hold_pool(device, pool);
+  }
+  void setUseOnOOM(Device device, PoolId pool) override {
+    native->setUseOnOOM(device, pool);
+    this->lend_pool(device, pool, true);
+  }
+#elif CUALLOC_TORCH >= 206
+  void ensureExistsAndIncrefPool(Device device, PoolId pool) override {
+    native->ensureExistsAndIncrefPool(device, pool);
+    this->hold_pool(device, pool);
+  }
+#endif
+
+#if CUALLOC_TORCH >= 206
+  void enable(bool value) override { native->enable(value); }
+  bool isEnabled() const override { return native->isEnabled(); }
+  double getMemoryFraction(Device device) override { return this->memory_fraction(device); }
+  int getPoolUseCount(Device device, PoolId pool) override { return native->getPoolUseCount(device, pool); }
+#endif
+
+#if CUALLOC_TORCH >= 208
+  void pushCompileContext(std::string &text) override {
+    native->pushCompileContext(text);
+    this->compile_contexts().push_back(text);
+  }
+  void popCompileContext() override {
+    native->popCompileContext();
+    if (!this->compile_contexts().empty()) this->compile_contexts().pop_back();
+  }
+#endif
+
+#if CUALLOC_TORCH >= 210
+  void setNoSplit(Device device, PoolId pool) override { native->setNoSplit(device, pool); }
+  void setUserMetadata(const std::string &text) override { native->setUserMetadata(text); }
+  std::string getUserMetadata() override { return native->getUserMetadata(); }
+  std::vector<cca::StreamSegmentSize> getExpandableSegmentSizes(Device device) override {
+    auto sizes = native->getExpandableSegmentSizes(device);
+    for (auto [cache, bytes] : this->bytes_on_pages(device)) sizes.emplace_back(cache.first, cache.second, bytes);
+    return sizes;
+  }
+#endif
+
+#if CUALLOC_TORCH >= 212
+  // It is for throw_on_cudamalloc_oom, which applies only to the pools.
+  void attachOomRejectionObserver(cca::OomRejectionObserver observer) override { native->attachOomRejectionObserver(std::move(observer)); }
+  Context getContextForPointer(const void *ptr) override {
+    Context context = this->context_of(ptr);
+    return context ? context : native->getContextForPointer(ptr);
+  }
+#endif
+
+#if CUALLOC_TORCH >= 213
+  void markCaptureBegin(Device device) override { native->markCaptureBegin(device); }
+  void markCaptureEnd(Device device) override { native->markCaptureEnd(device); }
+  c10::DataPtr allocateWithAddress(size_t size, void *address) override {
+    return this->on_pools([&] { return this->adopt(native->allocateWithAddress(size, address)); });
+  }
+#endif
+};
+
+}  // namespace versions
+}  // namespace shim
