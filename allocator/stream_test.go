@@ -110,7 +110,7 @@ func TestStreamForEachRequestGathersNothing(t *testing.T) {
 }
 
 func TestFailedRecordHoldsTheBlockUntilItIsSafe(t *testing.T) {
-	r := newRig(t, gib, "")
+	r := newRig(t, gib, pytorch)
 	s := r.stream()
 	freeBlind := func() allocator.Buffer {
 		buf := r.alloc(1024, legacy)

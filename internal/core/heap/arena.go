@@ -75,7 +75,11 @@ func (h *Heap) newArena(p Policy) *Arena {
 }
 
 func (h *Heap) newCaches(a *Arena, s *Stream) [2]*Cache {
-	return [2]*Cache{h.newCache(a, s, ledger.Small, a.first), h.newCache(a, s, ledger.Large, a.first)}
+	small := h.newCache(a, s, ledger.Small, a.first)
+	if !s.Unowned() && !a.Traits.OnHost { // which no hit searches first
+		h.ledger.ParkFor(&small.Cache, &small.Cache)
+	}
+	return [2]*Cache{small, h.newCache(a, s, ledger.Large, a.first)}
 }
 
 func (h *Heap) newCache(a *Arena, s *Stream, kind ledger.Kind, p Policy) *Cache {

@@ -120,6 +120,7 @@ func (h *Heap) follow(s *Stream, id uint64) (err error) {
 	g := h.following[i]
 	g.streams = append(g.streams, s)
 	h.openCapture(g.arena, []*Stream{s})
+	h.ledger.Merge()
 	for span := range slices.Chunk(s.unasked, 2) {
 		h.retainFreed(g.arena, s, span[0], span[1])
 	}

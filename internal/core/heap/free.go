@@ -16,7 +16,7 @@ func (x Handle) Free() (err error) {
 		return nil
 	}
 	h := heapOf(b)
-	h.mu.Lock()
+	h.mu.lockQuickly()
 	switch {
 	case b.Data.Serial != x.serial || h.slowFree:
 		h.mu.Unlock()
@@ -26,13 +26,13 @@ func (x Handle) Free() (err error) {
 	default:
 		err = h.free(b, nil)
 	}
-	h.mu.Unlock()
+	h.mu.unlockQuickly()
 	return err
 }
 
 // isPlain reports whether the ledger is all that the free of a live block concerns. It needs mu.
 func (h *Heap) isPlain(b *Block) bool {
-	return b.Data.Flags == 0 && b.Data.Serial > h.wakeUpTo && !h.recording && !h.fences.Paused
+	return b.Data.Flags == 0 && b.Data.Serial > h.wakeUpTo && !h.notedFree
 }
 
 // free needs mu. named is the stream that the caller has named, or nil. An error comes from the
@@ -149,7 +149,7 @@ func (h *Heap) Lookup(ptr cudaext.Ptr) (Handle, error) {
 	if ptr == 0 {
 		return Handle{}, nil
 	}
-	h.mu.Lock()
+	h.mu.lockQuickly()
 	defer h.mu.Unlock()
 	b, err := h.lookup(ptr)
 	if err != nil {
@@ -163,7 +163,7 @@ func (h *Heap) FreePtr(ptr cudaext.Ptr, s *Stream, record bool) error {
 	if ptr == 0 {
 		return nil
 	}
-	h.mu.Lock()
+	h.mu.lockQuickly()
 	b, err := h.lookup(ptr)
 	if err != nil {
 		h.mu.Unlock()
@@ -177,7 +177,7 @@ func (h *Heap) FreePtr(ptr cudaext.Ptr, s *Stream, record bool) error {
 		} else {
 			err = h.free(b, s)
 		}
-		h.mu.Unlock()
+		h.mu.unlockQuickly()
 		return err
 	}
 	x := h.handleOf(b)

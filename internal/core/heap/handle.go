@@ -67,7 +67,7 @@ func (x Handle) liveIn(is func(*Arena) bool) bool {
 		return false
 	}
 	h := heapOf(x.block)
-	h.mu.Lock()
+	h.mu.lockQuickly()
 	defer h.mu.Unlock()
 	return x.live() && is(CacheOf(x.real().block).Arena)
 }
@@ -102,7 +102,7 @@ func (x Handle) update(f func(*Heap, *Block) error) error {
 		return nil
 	}
 	h := heapOf(x.block)
-	h.mu.Lock()
+	h.mu.lockQuickly()
 	var err error
 	if x.live() {
 		err = f(h, x.real().block)

@@ -66,10 +66,11 @@ type Owner struct {
 // Heap is the allocator of one device. It is safe for any number of goroutines.
 type Heap struct {
 	// First, what a hit reads.
-	mu sync.Mutex
+	mu ledgerLock
 	// slowAlloc says that an allocation needs more than the plain hit, and slowFree
 	// that a free does.
 	slowAlloc, slowFree bool
+	notedFree           bool // a free concerns a record or a capture
 	recording, flushDue bool // see [View.Subscribe]
 	main                *Arena
 	legacy              *Stream
@@ -137,6 +138,7 @@ func (h *Heap) Init(dev, watched cudaext.Device, config *settings.Config, owner 
 	h.debug, h.uncached = config.Debug, config.NoCaching
 	h.waits, h.putOff, h.upkeep = make(semaphore, 1), ledger.Unset, h.upkeepSteps()
 	h.ledger.Init(h)
+	h.mu.ledger = &h.ledger
 	for _, cause := range oom.Causes {
 		h.ledger.CountFailures(string(cause), 0)
 	}
@@ -214,7 +216,11 @@ func (h *Heap) apply(config *settings.Config) {
 func (h *Heap) refresh() {
 	h.assertMuHeld()
 	h.slowFree = h.closed || h.debug || h.uncached
+	h.notedFree = h.recording || h.capturing()
 	h.slowAlloc = h.slowFree || h.capturing() || h.stackInterval > 0 || h.ledger.OverLimit() || h.flushDue
+	// A record has no event for a merge, and could not be replayed.
+	h.mu.parks = h.ledger.Rules.Parks && !h.slowFree && !h.notedFree && !h.ledger.OverLimit()
+	h.ledger.Parking = h.ledger.Parking && h.mu.parks
 }
 
 // AllowPeer lets a device reach all memory, from now on.

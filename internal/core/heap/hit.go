@@ -13,7 +13,7 @@ import (
 // Alloc returns size bytes for use on s, in the scope or pool if that is not nil.
 func (h *Heap) Alloc(size int64, s *Stream, scope *Scope) (Handle, error) {
 	s = h.resolve(s)
-	h.mu.Lock()
+	h.mu.lockQuickly()
 	if uint64(size-1) >= ledger.MaxRequest || h.slowAlloc || s.heap != h || s.Retired() ||
 		scope != nil && (scope.closed || scope.Arena.unusual) {
 		h.mu.Unlock()
@@ -43,20 +43,23 @@ func (h *Heap) Alloc(size int64, s *Stream, scope *Scope) (Handle, error) {
 		arena, caches = scope.Arena, h.cachesOf(scope.Arena, s)
 	}
 	kind := arena.KindOf(rounded) & 1
-	h.ledger.Searching(kind)
 	c := caches[kind]
-	b := c.BestFit(rounded)
-	if b == nil || b.Size() >= h.ledger.Rules.PlainBelow && !h.prefers(c, b, rounded) {
-		var err error
-		b, err = h.searchFurther(c, rounded)
-		if b == nil {
-			h.mu.Unlock()
-			if err != nil {
-				return Handle{}, err
+	b := h.ledger.Parked(&c.Cache, rounded)
+	if b == nil {
+		h.ledger.Searching(kind)
+		b = c.BestFit(rounded)
+		if b == nil || b.Size() >= h.ledger.Rules.PlainBelow && !h.prefers(c, b, rounded) {
+			var err error
+			b, err = h.searchFurther(c, rounded)
+			if b == nil {
+				h.mu.Unlock()
+				if err != nil {
+					return Handle{}, err
+				}
+				return h.allocByMiss(plainSpec(size, s, scope))
 			}
-			return h.allocByMiss(plainSpec(size, s, scope))
+			c = CacheOf(b)
 		}
-		c = CacheOf(b)
 	}
 	b = h.ledger.Place(&c.Cache, b, rounded, size, scope.underQuota())
 	if scope != nil {
@@ -66,7 +69,7 @@ func (h *Heap) Alloc(size int64, s *Stream, scope *Scope) (Handle, error) {
 		h.emit(Event{Op: Allocated, Block: b})
 	}
 	serial, addr := b.Data.Serial, b.Addr()
-	h.mu.Unlock()
+	h.mu.unlockQuickly()
 	return Handle{b, serial, cudaext.Ptr(addr), size}, nil
 }
 
@@ -97,8 +100,11 @@ func (h *Heap) allocByMiss(spec Spec) (Handle, error) {
 // FromCache serves an allocation from the cache, or returns [ErrNoRoom] or a [*QuotaError].
 // [Heap.Prepare] or [Heap.Discard] must follow.
 func (h *Heap) FromCache(spec Spec) (Handle, error) {
-	h.lock()
+	h.mu.lockQuickly()
 	defer h.mu.Unlock()
+	if len(h.following) > 0 {
+		h.noticeEnds()
+	}
 	if s := spec.Stream; s.heap == h && s.unwatched {
 		if err := h.ask(s); err != nil {
 			return Handle{}, err
@@ -117,7 +123,10 @@ func (h *Heap) FromCache(spec Spec) (Handle, error) {
 	if h.trimDue() || !spec.IsBuffer() {
 		return Handle{}, ErrNoRoom
 	}
-	b := h.find(c, size)
+	b := h.ledger.Parked(&c.Cache, size)
+	if b == nil {
+		b = h.find(c, size)
+	}
 	if b == nil {
 		b, err = h.searchFurther(c, size)
 	}
@@ -165,11 +174,16 @@ func (h *Heap) poll() error {
 
 func pollError(err error) error { return Failed("cualloc: polling pending frees", err) }
 
-// searchFurther follows a search of c that failed. A miss is never for want of a poll, so it
-// polls and looks again, and then among what retired streams have left. It needs mu.
+// searchFurther follows a search of c that failed. A miss is never for want of a merge or a poll,
+// so it does those and looks again, and then among what retired streams have left. It needs mu.
 func (h *Heap) searchFurther(c *Cache, size int64) (*Block, error) {
 	if c.newer != nil { // which has not been searched yet
 		if b := h.find(c, size); b != nil {
+			return b, nil
+		}
+	}
+	for h.ledger.MergeSome() {
+		if b := c.BestFit(size); h.prefers(c, b, size) {
 			return b, nil
 		}
 	}
@@ -187,6 +201,7 @@ func (h *Heap) searchFurther(c *Cache, size int64) (*Block, error) {
 	if len(h.undeclared) > 0 {
 		h.dropGoneGraphs()
 	}
+	h.ledger.Merge() // what those have parked
 	return h.find(c, size), nil
 }
 

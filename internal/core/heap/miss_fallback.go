@@ -41,6 +41,9 @@ func (c *Cache) paged() *Cache {
 	if c.newer == nil {
 		c.newer = h.newCache(c.Arena, c.Stream, c.Kind, h.fallback.pages)
 		c.newer.older = c
+		if c.Kind == ledger.Small && !c.Stream.Unowned() {
+			h.ledger.ParkFor(&c.newer.Cache, &c.Cache)
+		}
 	}
 	return c.newer
 }

@@ -29,7 +29,7 @@ type Scope struct {
 
 // NewScope opens a scope inside outer, which is another scope, a pool or nil.
 func (h *Heap) NewScope(outer *Scope, label string) *Scope {
-	h.mu.Lock()
+	h.mu.lockQuickly()
 	defer h.mu.Unlock()
 	s := &Scope{heap: h, Arena: h.arenaOf(outer), Owns: true}
 	if outer != nil {
@@ -162,11 +162,12 @@ func (h *Heap) escape(b *Block, to *Scope) {
 // Close frees the buffers of the scope and of those inside it, newest first.
 func (s *Scope) Close() (err error) {
 	h := s.heap
-	h.mu.Lock()
+	h.mu.lockQuickly()
 	outer := s.Parent    // which takes the buffers that another library has
 	var guarded []Handle // in debug mode a free waits for the device, so not under mu
 	for _, scope := range slices.Backward(s.detach()) {
 		if len(scope.growables) > 0 {
+			h.ledger.Merge()
 			for _, g := range byStart(scope.growables) {
 				err = errors.Join(err, h.freeGrowable(g))
 			}

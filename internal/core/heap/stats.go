@@ -29,7 +29,7 @@ func (h *Heap) stats() stats.Stats {
 
 // Bytes returns the allocated and the reserved bytes.
 func (h *Heap) Bytes() (allocated, reserved int64) {
-	h.mu.Lock()
+	h.mu.lockQuickly()
 	defer h.mu.Unlock()
 	n := h.ledger.Figures()
 	return n.Allocated, n.Reserved
@@ -37,7 +37,7 @@ func (h *Heap) Bytes() (allocated, reserved int64) {
 
 // PagesMoved returns that counter of Stats.
 func (h *Heap) PagesMoved() int64 {
-	h.mu.Lock()
+	h.mu.lockQuickly()
 	defer h.mu.Unlock()
 	return h.ledger.PagesMoved()
 }
@@ -88,7 +88,7 @@ func (h *Heap) Sites() []stats.Site {
 
 // EndStep records the end of a step of the program's loop, and returns its figures.
 func (h *Heap) EndStep() steps.End {
-	h.mu.Lock()
+	h.mu.lockQuickly()
 	defer h.mu.Unlock()
 	h.emit(Event{Op: StepEnded})
 	peak, dropped := h.ledger.EndStep()

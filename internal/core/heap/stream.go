@@ -198,6 +198,7 @@ func (h *Heap) takeEvent() (cudaext.Event, error) {
 // fenceCompleted takes a pending block, or nil for a stream's last fence. It needs mu.
 func (h *Heap) fenceCompleted(q *queue, b *Block) {
 	if b != nil && b.Data.State == ledger.Anchor {
+		h.ledger.Merge()
 		h.tailFenceCompleted(CacheOf(b).Growable)
 		return
 	}
@@ -205,6 +206,7 @@ func (h *Heap) fenceCompleted(q *queue, b *Block) {
 		h.settle(b)
 		return
 	}
+	h.ledger.Merge()
 	s := h.retiring[q]
 	delete(h.retiring, q)
 	h.emit(Event{Op: CachePassedOn, Stream: s})
@@ -246,7 +248,7 @@ func (x Handle) RecordStream(s *Stream) error {
 	x = x.real()
 	h := heapOf(x.block)
 	s = h.resolve(s)
-	h.mu.Lock()
+	h.mu.lockQuickly()
 	done, err := h.addUse(x, s, false)
 	slow := h.slowAlloc
 	h.mu.Unlock()

@@ -16,7 +16,9 @@ type Cache struct {
 	// Segmented says that the memory is whole segments on the device. So max_split_size_mb
 	// applies, and a free part of one is an inactive split.
 	Segmented bool
-	Flags     Flags               // that its blocks start with
+	Flags     Flags // that its blocks start with
+	salt      uint16
+	family    *Cache              // whose requests its parked blocks serve; nil if it parks none
 	pending   int                 // blocks
 	holes     *blocks.Pool[Entry] // addresses with no memory behind them; nil until needed
 	backed    int64               // the sum over its segments
@@ -92,7 +94,7 @@ func (c *Cache) disown(s *Segment) {
 	}
 }
 
-// Transfer moves a segment, with its blocks in every state, to another cache of its account.
+// Transfer moves a segment, with its blocks in every state but parked, to another cache of its account.
 func (l *Ledger) Transfer(s *Segment, to *Cache) {
 	e := ExtentOf(s)
 	from := e.Cache

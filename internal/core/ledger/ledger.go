@@ -11,7 +11,7 @@
 //
 // # Invariants
 //
-//   - Blocks tile their segment, and no two free neighbours stay unmerged.
+//   - Blocks tile their segment, and no two free neighbours stay unmerged. A parked block is not yet free.
 //   - A block counts on one side: the device, the host, or among the pools that sleep.
 //   - On the device, requested <= active <= reserved and allocated <= active.
 //   - No total ever falls, and the counters equal what [Ledger.Check] recomputes.
@@ -28,6 +28,8 @@ type Ledger struct {
 	// Owner leads from a block back to the lock that guards it.
 	Owner any
 	Rules Rules
+	// Parking says that frees may park their blocks. The owner sets it.
+	Parking bool
 
 	serial   uint64   // of the latest allocation
 	searches [2]int64 // by kind; idle segments age by these
@@ -37,6 +39,7 @@ type Ledger struct {
 	host, asleep side
 	card         int64 // what others leave of the device, as last seen
 	space        *blocks.Space[Entry]
+	lists        lists
 }
 
 // Init prepares a zero Ledger, in place so that its owner can embed it.
@@ -59,6 +62,7 @@ const (
 	Live                 // a buffer
 	Pending              // freed, but other streams or a graph may still use it
 	Vacant               // claimed by a policy, with no memory behind it
+	parked               // freed, and not yet merged: see park.go
 	Anchor               // stands for a growable buffer, and is in no segment
 )
 
@@ -92,7 +96,7 @@ type Entry struct {
 	Requested int64
 	Uses      order.Uses[*Block]
 	Note      *Note  // stays with the block, for its later buffers
-	chained   *Block // in the address index
+	chained   *Block // in the address index, or a list of parked blocks
 	Awaited   int32  // events and graphs that a pending block waits for
 	State     State
 	Flags     Flags

@@ -8,41 +8,49 @@ import (
 
 // Place makes the start of a free block live, and returns it. The rest is split off and stays
 // free, unless it is too small to be of use or the block is oversize. With exact it always is.
-func (l *Ledger) Place(c *Cache, free *Block, size, requested int64, exact bool) *Block {
-	n, kind := c.account.side, c.Kind
-	rest := free.Size() - size
-	if (rest < c.leastRest && size > SmallSize || c.Segmented && l.Rules.keepsWhole(free, size, rest)) && !exact {
-		size, rest = free.Size(), 0
-	}
-	splitBytes := n.splitBytes.current[kind&1]
-	switch {
-	case !c.Segmented:
-	case !free.Whole():
-		n.splitBytes.sub(kind, size)
-		if rest == 0 {
-			n.splits.sub(kind, 1)
+// It also takes the block that [Ledger.Parked] has just returned.
+func (l *Ledger) Place(c *Cache, b *Block, size, requested int64, exact bool) *Block {
+	n, kind, flags := c.account.side, c.Kind, c.Flags
+	if e := &b.Data; e.State == parked {
+		l.lists.heads[c.listOf(size)], e.chained = e.chained, nil
+	} else {
+		splitBytes, rest := n.splitBytes.current[kind&1], b.Size()-size
+		if (rest < c.leastRest && size > SmallSize || c.Segmented && l.Rules.keepsWhole(b, size, rest)) && !exact {
+			size, rest = b.Size(), 0
 		}
-	case rest > 0:
-		n.splitBytes.add(kind, rest)
-		n.splits.add(kind, 1)
+		switch {
+		case !c.Segmented:
+		case !b.Whole():
+			n.splitBytes.sub(kind, size)
+			if rest == 0 {
+				n.splits.sub(kind, 1)
+			}
+		case rest > 0:
+			n.splitBytes.add(kind, rest)
+			n.splits.add(kind, 1)
+		}
+		c.account.splitBytes += n.splitBytes.current[kind&1] - splitBytes
+		if size >= l.Rules.MaxSplit && c.Segmented {
+			flags |= oversize
+			n.oversizeAllocations.Add(1)
+		}
+		b = c.free.Take(b, size)
+		if b.Data.Cache != c {
+			l.Assign(b, c)
+		}
 	}
 	n.allocations.add(kind, 1)
 	n.allocatedBytes.add(kind, size)
 	n.requestedBytes.add(kind, requested)
 	n.requestSizes[bits.Len64(uint64(requested-1))&63]++
 
-	b := c.free.Take(free, size)
 	e := &b.Data
-	if e.Cache != c {
-		l.Assign(b, c)
-	}
 	l.serial++
-	e.Serial, e.Requested, e.State, e.Flags = l.serial, requested, Live, c.Flags
-	if c.Flags&InPool != 0 {
+	e.Serial, e.Requested, e.State, e.Flags = l.serial, requested, Live, flags
+	if flags&InPool != 0 {
 		c.account.allocations.Add(1)
 		c.account.allocatedBytes.Add(size)
 		c.account.changeActive(kind, size)
-		c.account.splitBytes += n.splitBytes.current[kind&1] - splitBytes
 		if n == &l.host {
 			l.stepPeak = max(l.stepPeak, l.Live().Bytes)
 		}
@@ -52,10 +60,6 @@ func (l *Ledger) Place(c *Cache, free *Block, size, requested int64, exact bool)
 	}
 	if n.pending.any() {
 		n.notePeaks()
-	}
-	if size >= l.Rules.MaxSplit && c.Segmented {
-		e.Flags |= oversize
-		n.oversizeAllocations.Add(1)
 	}
 	return b
 }
@@ -106,8 +110,8 @@ func (n *side) endLife(b *Block, kind Kind) {
 	n.allocatedBytes.sub(kind, b.Size())
 }
 
-// Recache returns a block that nothing uses to its cache, merged with its free neighbours. For a live
-// block with no flags, that is all of [Ledger.Free].
+// Recache returns a block that nothing uses to its cache, parked or merged with its free neighbours.
+// For a live block with no flags, that is all of [Ledger.Free].
 func (l *Ledger) Recache(b *Block) {
 	c, size := b.Data.Cache, b.Size()
 	n, kind := c.account.side, c.Kind
@@ -118,8 +122,20 @@ func (l *Ledger) Recache(b *Block) {
 		n.endLife(b, kind)
 	}
 	n.requestedBytes.sub(kind, b.Data.Requested)
-	b.Data.State = Unused
+	if c.Flags&InPool != 0 {
+		c.account.changeActive(kind, -size)
+	}
+	if l.Parking && c.family != nil && size <= SmallSize {
+		l.park(b)
+	} else {
+		l.merge(b)
+	}
+}
 
+func (l *Ledger) merge(b *Block) {
+	c, size := b.Data.Cache, b.Size()
+	n, kind := c.account.side, c.Kind
+	b.Data.State = Unused
 	merged, neighbours := c.free.Put(b)
 	splitBytes := n.splitBytes.current[kind&1]
 	switch {
@@ -135,10 +151,7 @@ func (l *Ledger) Recache(b *Block) {
 		n.splitBytes.add(kind, size)
 		n.splits.sub(kind, int64(neighbours-1))
 	}
-	if c.Flags&InPool != 0 {
-		c.account.changeActive(kind, -size)
-		c.account.splitBytes += n.splitBytes.current[kind&1] - splitBytes
-	}
+	c.account.splitBytes += n.splitBytes.current[kind&1] - splitBytes
 }
 
 // Resize moves the end of a live block that starts its region, into the free block after it or

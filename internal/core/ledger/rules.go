@@ -64,6 +64,7 @@ type Rules struct {
 	Ceiling    int64 // the most that could be reserved with the device to ourselves
 	Guard      int64 // the bytes before and after each buffer, in debug mode
 	Uncached   bool
+	Parks      bool // small blocks may be parked; PyTorch's rules and the user's own place each by best fit
 
 	maxWaste   int64   // an oversize request may take a block this much larger
 	slack      float64 // segment_slack; negative when off
@@ -124,6 +125,7 @@ func newRules(c *settings.Config, total int64) Rules {
 		slack: c.SegmentSlack, sharedSize: units.RoundUp(c.LargeSegmentSize, Granule),
 	}
 	r.guarded = c.AutoPages && r.MaxSplit == Unset && r.slack < 0 // the user's own rules come first
+	r.Parks = (r.guarded || c.ExpandableSegments) && c.GCThreshold == 0
 	if c.Debug {
 		r.Guard = DriverAlignment
 	}

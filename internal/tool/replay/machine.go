@@ -86,6 +86,9 @@ func (c Config) Check() error {
 // This device never spills, so no decision changes.
 var askTheDriver = allocator.WithConf("oversubscribe:True")
 
+// An allocator that records parks no block, and so places small ones otherwise.
+var recordAsTheRunDid = allocator.WithConf("history:1")
+
 // machine is an allocator on a device of its own.
 type machine struct {
 	device    *sim.Device
@@ -112,6 +115,8 @@ func newMachine(t *trace.Trace, cfg Config) (*machine, error) {
 	options := []allocator.Option{allocator.WithLogger(logger)}
 	if t.Run == nil {
 		options = append(options, askTheDriver)
+	} else {
+		options = append(options, recordAsTheRunDid)
 	}
 	for _, conf := range cfg.Confs {
 		options = append(options, allocator.WithConf(conf))
