@@ -29,8 +29,11 @@ func TestAQuarterOfPyTorchsQueries(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if queries, peak := queriesOf(t, played, ""); queries > pytorch[0]/4 || peak != pytorch[1] {
+		if queries, peak := queriesOf(t, played, settings.PyTorchPolicy); queries > pytorch[0]/4 || peak != pytorch[1] {
 			t.Errorf("%s: %d queries and a peak of %d; PyTorch has %d", name, queries, peak, pytorch)
+		}
+		if queries, peak := queriesOf(t, played, ""); queries > pytorch[0]/4 || peak > pytorch[1]+pytorch[1]/100 {
+			t.Errorf("%s by default: %d queries and a peak of %d; PyTorch has %d", name, queries, peak, pytorch)
 		}
 	}
 }
