@@ -1,4 +1,6 @@
 // What the mock runtime in ../cudart, and the engines that run on it, ask of the driver.
+#include <stdio.h>
+
 #include "mock.h"
 
 // Exported for the mock runtime and not part of cuda.h.
@@ -13,6 +15,13 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice handle, unsigned *flags, int *activ
   REQUIRE(device, CUDA_ERROR_INVALID_DEVICE);
   *flags = 0;
   *active = device->primary_holds > 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **out) {
+  static _Thread_local char text[64];
+  snprintf(text, sizeof text, "error %d of the mock driver", error);
+  *out = text;
   return CUDA_SUCCESS;
 }
 

@@ -115,6 +115,13 @@ cudaError_t cudaDeviceGetAttribute(int *out, enum cudaDeviceAttr attribute, int 
     case cudaDevAttrComputeCapabilityMajor: *out = properties.major; break;
     case cudaDevAttrComputeCapabilityMinor: *out = properties.minor; break;
     case cudaDevAttrMultiProcessorCount: *out = properties.multiProcessorCount; break;
+    case cudaDevAttrWarpSize: *out = properties.warpSize; break;
+    case cudaDevAttrMaxThreadsPerBlock: *out = properties.maxThreadsPerBlock; break;
+    case cudaDevAttrMaxThreadsPerMultiProcessor: *out = properties.maxThreadsPerMultiProcessor; break;
+    case cudaDevAttrMaxGridDimX: *out = properties.maxGridSize[0]; break;
+    case cudaDevAttrMaxSharedMemoryPerBlock: *out = properties.sharedMemPerBlock; break;
+    case cudaDevAttrMaxSharedMemoryPerBlockOptin: *out = properties.sharedMemPerBlockOptin; break;
+    case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *out = properties.sharedMemPerMultiprocessor; break;
     default: TRY(cuDeviceGetAttribute(out, (CUdevice_attribute)attribute, device));
   }
   return cudaSuccess;
@@ -138,6 +145,7 @@ static void missing_entry_point(void) {
 // PyTorch looks up all that it may ever call, and insists on each.
 cudaError_t cudaGetDriverEntryPoint(const char *name, void **out, unsigned long long,
                                     enum cudaDriverEntryPointQueryResult *status) {
+  TRY(enter());  // PyTorch goes on to reserve addresses, for which the mock driver wants a context
   char second_version[128];
   snprintf(second_version, sizeof second_version, "%s_v2", name);
   void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);

@@ -41,12 +41,18 @@ result ncclCommInitRankConfig(struct communicator **out, int ranks, unique_id id
   return cudaGetDevice(&(*out)->device) ? CUDA_FAILED : SUCCESS;
 }
 
+result ncclCommSplit(struct communicator *, int color, int, struct communicator **out, void *config) {
+  *out = NULL;
+  return color < 0 ? SUCCESS : ncclCommInitRankConfig(out, 1, only_id, 0, config);
+}
+
 result ncclCommGetAsyncError(struct communicator *, result *out) {
   *out = SUCCESS;
   return SUCCESS;
 }
 
-result ncclCommFinalize(struct communicator *) { return SUCCESS; }
+// PyTorch then polls for the last collectives, which would never run unless someone waited.
+result ncclCommFinalize(struct communicator *) { return cudaDeviceSynchronize() ? CUDA_FAILED : SUCCESS; }
 
 result ncclCommDestroy(struct communicator *communicator) {
   free(communicator);
@@ -89,6 +95,11 @@ result ncclAllReduce(const void *from, void *to, size_t count, unsigned type, un
 result ncclReduceScatter(const void *from, void *to, size_t count, unsigned type, unsigned operation,
                          struct communicator *communicator, cudaStream_t stream) {
   return ncclAllReduce(from, to, count, type, operation, communicator, stream);
+}
+
+result ncclReduce(const void *from, void *to, size_t count, unsigned type, unsigned operation, int root,
+                  struct communicator *communicator, cudaStream_t stream) {
+  return root != 0 ? INVALID_ARGUMENT : ncclAllReduce(from, to, count, type, operation, communicator, stream);
 }
 
 result ncclBroadcast(const void *from, void *to, size_t count, unsigned type, int root,
