@@ -12,7 +12,7 @@ import (
 	"github.com/cualloc/cualloc/internal/units"
 )
 
-var otherWays = []string{"scope", "pointer", "pool", "history"}
+var otherWays = []string{"stream", "scope", "pointer", "pool", "history"}
 
 // wayColumns are followed by one for each of otherWays.
 var wayColumns = func() []column {

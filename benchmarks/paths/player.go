@@ -10,7 +10,7 @@ import (
 	"github.com/cualloc/cualloc/internal/format/trace/line"
 )
 
-var ways = []string{"plain", "scope", "pointer", "pool", "history"}
+var ways = []string{"plain", "stream", "scope", "pointer", "pool", "history"}
 
 // player turns events into calls, for one goroutine.
 type player struct {
@@ -27,6 +27,8 @@ func newPlayer(dev cudaext.Device, a *allocator.Allocator, t *trace.Trace, way s
 	p = &player{dev: dev, a: a, streams: make([]allocator.Stream, len(t.Streams)), buffers: make([]allocator.Buffer, t.Slots)}
 	switch way {
 	case "plain":
+	case "stream": // a created one, on which each free asks about a capture
+		ownsDefaultStream = false
 	case "scope":
 		p.scope = a.Scope("step")
 	case "pointer":
