@@ -1,6 +1,17 @@
 // Every difference between PyTorch's releases. CUALLOC_TORCH is the release, as 210 for 2.10.
 #pragma once
 
+#include <cuda_runtime_api.h>
+
+#if CUALLOC_TORCH >= 214
+// Only inline functions of c10 name these, and the shim calls none of those.
+using cudaGraph_t = struct CUgraph_st *;
+using cudaUserObject_t = struct CUuserObject_st *;
+using cudaHostFn_t = void (*)(void *);
+enum { cudaUserObjectNoDestructorSync = 1, cudaGraphUserObjectMove = 1 };
+cudaError_t cudaStreamGetCaptureInfo_v2(...), cudaUserObjectCreate(...), cudaUserObjectRelease(...), cudaGraphRetainUserObject(...);
+#endif
+
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include <string>
@@ -9,7 +20,12 @@
 
 namespace shim {
 
-namespace cca = c10::cuda::CUDACachingAllocator;
+// Types move from the first of these to the second, a few in each release.
+namespace cca {
+using namespace c10::cuda::CUDACachingAllocator;
+using namespace c10::CachingDeviceAllocator;
+}  // namespace cca
+
 using Device = c10::DeviceIndex;
 using PoolId = c10::cuda::MempoolId_t;
 using Context = std::shared_ptr<c10::GatheredContext>;
@@ -53,9 +69,19 @@ inline cca::TraceEntry trace_entry(cca::TraceEntry::Action action, Device device
 #endif
 }
 
+// 2.11's headers have not been tried, so it gets both forms of what changed between 2.10 and 2.12. The form that it
+// lacks overrides nothing, and is never instantiated.
+#if CUALLOC_TORCH == 211
+#define OVERRIDE_IF_DECLARED
+#else
+#define OVERRIDE_IF_DECLARED override
+#endif
+
 // Adds to the allocator the methods that some releases lack, or declare in another way.
-template <class Common>
+template <class Common, class Native = cca::CUDAAllocator>
 struct Allocator final : Common {
+  Native *const native = shim::native;  // of a dependent type, so that only instantiated calls are checked
+
 #if CUALLOC_TORCH >= 208
   void emptyCache(PoolId pool) override { pool == PoolId{} ? this->empty_caches() : this->on_pools([&] { native->emptyCache(pool); }); }
 #else
@@ -63,29 +89,31 @@ struct Allocator final : Common {
 #endif
 
 #if CUALLOC_TORCH >= 211
-  cca::SnapshotInfo snapshot(PoolId pool, bool traces) override {
+  cca::SnapshotInfo snapshot(PoolId pool, bool traces) OVERRIDE_IF_DECLARED {
     return pool == PoolId{} ? this->complete(native->snapshot(pool, traces), traces) : native->snapshot(pool, traces);
   }
-#elif CUALLOC_TORCH >= 208
-  cca::SnapshotInfo snapshot(PoolId pool) override {
+#endif
+#if CUALLOC_TORCH >= 208 && CUALLOC_TORCH <= 211
+  cca::SnapshotInfo snapshot(PoolId pool) OVERRIDE_IF_DECLARED {
     return pool == PoolId{} ? this->complete(native->snapshot(pool), true) : native->snapshot(pool);
   }
-#else
+#elif CUALLOC_TORCH < 208
   cca::SnapshotInfo snapshot() override { return this->complete(native->snapshot(), true); }
 #endif
 
 #if CUALLOC_TORCH >= 211
   void recordHistory(bool on, cca::CreateContextFn recorder, size_t entries, cca::RecordContext when, bool clear,
-                     const std::vector<std::string> &skipped) override {
+                     const std::vector<std::string> &skipped) OVERRIDE_IF_DECLARED {
     native->recordHistory(on, recorder, entries, when, clear, skipped);
     this->record_history(on, recorder, entries, when, clear, skipped);
   }
-#elif CUALLOC_TORCH >= 208
-  void recordHistory(bool on, cca::CreateContextFn recorder, size_t entries, cca::RecordContext when, bool clear) override {
+#endif
+#if CUALLOC_TORCH >= 208 && CUALLOC_TORCH <= 211
+  void recordHistory(bool on, cca::CreateContextFn recorder, size_t entries, cca::RecordContext when, bool clear) OVERRIDE_IF_DECLARED {
     native->recordHistory(on, recorder, entries, when, clear);
     this->record_history(on, recorder, entries, when, clear, {});
   }
-#else
+#elif CUALLOC_TORCH < 208
   void recordHistory(bool on, cca::CreateContextFn recorder, size_t entries, cca::RecordContext when) override {
     native->recordHistory(on, recorder, entries, when);
     this->record_history(on, recorder, entries, when, false, {});
@@ -93,24 +121,25 @@ struct Allocator final : Common {
 #endif
 
 #if CUALLOC_TORCH >= 211
-  void createOrIncrefPool(Device device, PoolId pool, std::shared_ptr<cca::CUDAAllocator> source) override {
+  void createOrIncrefPool(Device device, PoolId pool, std::shared_ptr<cca::CUDAAllocator> source) OVERRIDE_IF_DECLARED {
     native->createOrIncrefPool(device, pool, std::move(source));
     this->hold_pool(device, pool);
   }
-  void setUseOnOOM(Device device, PoolId pool, bool use) override {
+  void setUseOnOOM(Device device, PoolId pool, bool use) OVERRIDE_IF_DECLARED {
     native->setUseOnOOM(device, pool, use);
     this->lend_pool(device, pool, use);
   }
-#elif CUALLOC_TORCH >= 208
-  void createOrIncrefPool(Device device, PoolId pool, cca::CUDAAllocator *source) override {
+#endif
+#if CUALLOC_TORCH >= 208 && CUALLOC_TORCH <= 211
+  void createOrIncrefPool(Device device, PoolId pool, cca::CUDAAllocator *source) OVERRIDE_IF_DECLARED {
     native->createOrIncrefPool(device, pool, source);
     this->hold_pool(device, pool);
   }
-  void setUseOnOOM(Device device, PoolId pool) override {
+  void setUseOnOOM(Device device, PoolId pool) OVERRIDE_IF_DECLARED {
     native->setUseOnOOM(device, pool);
     this->lend_pool(device, pool, true);
   }
-#elif CUALLOC_TORCH >= 206
+#elif CUALLOC_TORCH >= 206 && CUALLOC_TORCH < 208
   void ensureExistsAndIncrefPool(Device device, PoolId pool) override {
     native->ensureExistsAndIncrefPool(device, pool);
     this->hold_pool(device, pool);
@@ -146,10 +175,12 @@ struct Allocator final : Common {
   }
 #endif
 
-#if CUALLOC_TORCH >= 212
+#if CUALLOC_TORCH >= 211
   // It is for throw_on_cudamalloc_oom, which applies only to the pools.
-  void attachOomRejectionObserver(cca::OomRejectionObserver observer) override { native->attachOomRejectionObserver(std::move(observer)); }
-  Context getContextForPointer(const void *ptr) override {
+  void attachOomRejectionObserver(std::function<void(int64_t, size_t, size_t, size_t)> observer) OVERRIDE_IF_DECLARED {
+    native->attachOomRejectionObserver(std::move(observer));
+  }
+  Context getContextForPointer(const void *ptr) OVERRIDE_IF_DECLARED {
     Context context = this->context_of(ptr);
     return context ? context : native->getContextForPointer(ptr);
   }
@@ -160,6 +191,13 @@ struct Allocator final : Common {
   void markCaptureEnd(Device device) override { native->markCaptureEnd(device); }
   c10::DataPtr allocateWithAddress(size_t size, void *address) override {
     return this->on_pools([&] { return this->adopt(native->allocateWithAddress(size, address)); });
+  }
+#endif
+
+#if CUALLOC_TORCH >= 214
+  bool supportsUserMetadata() override { return true; }
+  void annotateMemory(const void *, const std::string &) override {
+    TORCH_CHECK(false, "cualloc: memory cannot be annotated once it is allocated; use _set_memory_metadata before");
   }
 #endif
 };
