@@ -204,7 +204,7 @@ func (p *program) finish(r *Result) {
 	depart(p.asRecorded() && failed > failedToo, "failure", "%s of the run did not happen here", text.Count(failed-failedToo, "failure"))
 	if r.OOM != nil {
 		e := p.trace.Events[r.Events]
-		depart(p.asRecorded() && !failedInRun(e), "failure", "the run did not fail here")
+		depart(p.asRecorded() && !failedInRun(e), "failure", "the run did not fail here; another version of cualloc, or goroutines that allocate at once, can cause that")
 		depart(failedInRun(e) && later > 0, "went_on", "the run failed here too, but went on with %s; the replay stops", text.Count(later, "more request"))
 		depart(!failedInRun(e) && (e.Op == line.Wake || e.Op == line.Alloc && e.Flags&line.Wait != 0), "would_wait",
 			"this request would have waited for room, which a replay cannot: the program might only have been slower")

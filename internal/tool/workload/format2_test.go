@@ -13,30 +13,55 @@ import (
 )
 
 // Like those of format 1, these files are never written again. The figures are those of the runs
-// that they record. Pages have other sizes than in that release, so their replay is held only to
-// what does not depend on the sizes: the first failure, the peak, and owning up to a new failure.
+// that they record.
 func TestFilesOfFormat2StayReadable(t *testing.T) {
 	for name, want := range map[string]string{
-		"segments": "peak 398458880, the first failure of 59758858; 5 pools, quotas [{scope 1048576 16777216}]; 8 failures, 356515840 reserved at the first, departures []",
+		"segments": "peak 398458880, the first failure of 59758858; 5 pools, quotas [{scope 1048576 16777216}]",
 		"pages":    "peak 197132288, the first failure of 92710405; 4 pools, quotas [{pool #1/scope 0 16777216}]",
 	} {
-		recorded, err := workload.Load("testdata/format2/"+name+".trace", nil)
-		check(t, err)
-		cfg := replay.AsRecorded(recorded.Trace)
-		cfg.GoOn = true
-		r, err := replay.Run(recorded.Trace, cfg, nil)
-		check(t, err)
+		r := replayedAsRecorded(t, name)
 		saved, err := workload.Load("testdata/format2/"+name+".pickle.gz", nil)
 		check(t, err)
 		replayed(t, saved.Snapshot, replay.DefaultCapacity)
 		got := fmt.Sprintf("peak %d, the first failure of %d; %d pools, quotas %v", r.Stats.ReservedBytes.All.Peak,
 			r.Failures[0].OOM.Requested, len(saved.Snapshot.Pools), saved.Snapshot.Quotas)
-		if name == "segments" {
-			got += fmt.Sprintf("; %d failures, %d reserved at the first, departures %v", len(r.Failures), r.Failures[0].OOM.Reserved, r.Departures)
+		if got != want {
+			t.Errorf("%s:\ngot  %s\nwant %s", name, got, want)
 		}
-		if got != want || r.OOM != nil && len(r.Departures) == 0 {
-			t.Errorf("%s:\ngot  %s %v\nwant %s", name, got, r.Departures, want)
-		}
+	}
+}
+
+func replayedAsRecorded(t *testing.T, name string, confs ...string) *replay.Result {
+	t.Helper()
+	recorded, err := workload.Load("testdata/format2/"+name+".trace", nil)
+	check(t, err)
+	cfg := replay.AsRecorded(recorded.Trace)
+	cfg.GoOn, cfg.Confs = true, append(cfg.Confs, confs...)
+	r, err := replay.Run(recorded.Trace, cfg, nil)
+	check(t, err)
+	return r
+}
+
+func TestAStoredTraceOfSegmentsReplaysExactly(t *testing.T) {
+	r := replayedAsRecorded(t, "segments")
+	if r.OOM != nil || len(r.Failures) != 8 || r.Failures[0].OOM.Reserved != 356515840 || len(r.Departures) > 0 {
+		t.Errorf("got %v, the failures %v and the departures %v", r.OOM, r.Failures, r.Departures)
+	}
+}
+
+// Pages had other sizes in that run, which came within a page of its limit.
+func TestAStoredTraceOfPagesPlaysWholeOrSaysWhereItDeparts(t *testing.T) {
+	r := replayedAsRecorded(t, "pages")
+	var failed []int
+	for _, f := range r.Failures {
+		failed = append(failed, f.Event)
+	}
+	got := fmt.Sprint(failed, r.Departures)
+	if !strings.HasPrefix(got, "[53 273 552 564] [{failure the run did not fail here; another version") || len(r.Departures) != 1 {
+		t.Errorf("got %s", got)
+	}
+	if r = replayedAsRecorded(t, "pages", "memory_limit:190MiB"); r.OOM != nil || r.Events != 648 {
+		t.Errorf("with a higher limit it played %d events: %v", r.Events, r.OOM)
 	}
 }
 
