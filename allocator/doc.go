@@ -16,7 +16,7 @@
 // # Fit
 //
 // With no setting, memory comes from cuMemAlloc while the device has room, and small
-// buffers are kept from pinning large segments. Once the device has refused, new memory
+// buffers are kept from pinning large segments. Once the device is full, new memory
 // comes in pages, which move to where they are needed; see docs/pages.md.
 //
 // # Streams

@@ -205,3 +205,108 @@ func TestAFailedCaptureSparesOneThatOverlappedIt(t *testing.T) {
 		equal(t, "kept for the first graph", r.Stats().GraphBytes, 100*mib)
 	})
 }
+
+// Each pair fills a shared segment, which its smaller buffer then pins.
+func TestTheLastOfTheCardDoesNotGoToSharedSegments(t *testing.T) {
+	calls := map[string]func(rig, int64) allocator.Buffer{
+		"Alloc": func(r rig, size int64) allocator.Buffer { return r.alloc(size, legacy) },
+		"TryAlloc": func(r rig, size int64) allocator.Buffer {
+			buf, ok, err := r.TryAlloc(size, legacy)
+			must(r.t, err)
+			equal(r.t, "served", ok, true)
+			return buf
+		},
+		"AllocWait": func(r rig, size int64) allocator.Buffer {
+			bufs, err := r.AllocWait(context.Background(), legacy, size)
+			must(r.t, err)
+			return bufs[0]
+		},
+	}
+	for call, alloc := range calls {
+		for name, c := range map[string]struct {
+			total, outside int64
+			conf           string
+		}{
+			"a full card":     {total: 8 * gib},
+			"a limit":         {total: 80 * gib, conf: "memory_limit:8GiB"},
+			"headroom":        {total: 80 * gib, conf: "headroom:72GiB"},
+			"another process": {total: 80 * gib, outside: 72 * gib},
+		} {
+			t.Run(call+" and "+name, func(t *testing.T) {
+				r := newRig(t, c.total, c.conf, sim.BookkeepingOnly(), sim.Outside(c.outside))
+				alloc(r, 8*gib-200*mib)
+				equal(t, "changed for a segment of its own", r.Stats().ChangedToPages, false)
+				var larger []allocator.Buffer
+				for range 10 {
+					alloc(r, 3*mib)
+					larger = append(larger, alloc(r, 17*mib))
+				}
+				r.free(larger...)
+				alloc(r, 120*mib)
+			})
+		}
+	}
+}
+
+func TestSharedSegmentsStayWhereTheyAreWanted(t *testing.T) {
+	for name, use := range map[string]func(rig){
+		"the other process has left": func(r rig) { r.dev.SetOutside(0); r.alloc(3*mib, legacy) },
+		"a pool":                     func(r rig) { allocIn(t, r.pool(allocator.Segments), 3*mib, legacy) },
+		"a capture": func(r rig) {
+			r.during(r.pool(allocator.Segments), func() { r.alloc(3*mib, legacy) }, r.stream())
+		},
+	} {
+		r := newRig(t, 80*gib, "", sim.BookkeepingOnly())
+		r.dev.SetOutside(72 * gib)
+		r.alloc(8*gib-200*mib, legacy)
+		use(r)
+		equal(t, name+": virtual memory calls", r.dev.Count(virtualCalls...), 0)
+	}
+	r := newRig(t, 80*gib, "large_segment_size_mb:512", sim.BookkeepingOnly())
+	r.alloc(76*gib, legacy)
+	r.alloc(3*mib, legacy)
+	equal(t, "reserved with the user's own size", r.Reserved(), 76*gib+512*mib)
+}
+
+// Such a driver never refuses, so what the guard spared would never be released.
+func TestAnOversubscribedDeviceReusesItsSegments(t *testing.T) {
+	r := newRig(t, gib, "oversubscribe:True", sim.BookkeepingOnly(), sim.SpillToHost())
+	for size := 900 * mib; size > 10*mib; size -= 10 * mib {
+		r.free(r.alloc(size, legacy))
+	}
+	equal(t, "reserved", r.Reserved(), 900*mib)
+}
+
+func TestAPoolsGuardFollowsTheCardAfterTheChange(t *testing.T) {
+	r := newRig(t, 80*gib, "", sim.BookkeepingOnly())
+	r.dev.SetOutside(79 * gib)
+	r.changeToPages(gib)
+	r.dev.SetOutside(0)
+	pool := r.pool(allocator.Segments)
+	for size := gib; size > 100*mib; size -= 10 * mib {
+		r.free(allocIn(t, pool, size, legacy))
+	}
+	equal(t, "reserved", r.Reserved(), gib)
+}
+
+// The race detector is the judge of this one.
+func TestMissesThatEndDuringTheChange(t *testing.T) {
+	for range 20 {
+		r := newRig(t, gib, "", sim.BookkeepingOnly())
+		first, second := r.stream(), r.stream()
+		r.free(r.alloc(600*mib, first))
+		errs := make(chan error)
+		for range 4 {
+			s := r.stream()
+			go func() {
+				_, err := r.Alloc(30*mib, s)
+				errs <- err
+			}()
+		}
+		r.alloc(600*mib, second)
+		for range 4 {
+			must(t, <-errs)
+		}
+		equal(t, "changed", r.Stats().ChangedToPages, true)
+	}
+}

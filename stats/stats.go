@@ -108,7 +108,7 @@ type Stats struct {
 	WaitTimeouts   int64         // those of them whose deadline passed
 	Growables      int64         // growable buffers not yet freed
 	Sleep          Sleep
-	// ChangedToPages says that the device has refused, so that expandable_segments:auto now uses pages.
+	// ChangedToPages says that the device has filled, so that expandable_segments:auto now uses pages.
 	ChangedToPages bool
 	Pages          Pages
 	Overflow       Overflow

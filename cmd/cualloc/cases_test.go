@@ -180,10 +180,6 @@ func TestCasesThatAnySettingCompletesNeedNone(t *testing.T) {
 		case e == nil:
 		case !slices.Contains(c.expected, string(e.Cause)):
 			t.Errorf("%s: want %v: %v", c.name, c.expected, e)
-		case c.name == "crowded-card.trace": // its segments are full when they are pinned, before any refusal
-			if !strings.HasPrefix(e.Fix, withPages) || c.with(e.Fix).replay(t).OOM != nil {
-				t.Errorf("%s: want pages, and that they complete it: %v", c.name, e)
-			}
 		case curable:
 			t.Errorf("%s: %v", c.name, e)
 		}

@@ -39,7 +39,7 @@ func (d *Diagnosis) Text() string {
 		line("Shared", "%s of the pending memory is still open in other processes", f(d.Leased))
 	}
 	if d.ChangedToPages {
-		line("Policy", "changed to pages when the device first refused; %s is idle in the earlier segments", f(d.IdleInSegments))
+		line("Policy", "changed to pages when the device first filled; %s is idle in the earlier segments", f(d.IdleInSegments))
 	}
 	if overflow := d.overflowLine(); overflow != "" {
 		line("Overflow", "%s", overflow)

@@ -60,7 +60,7 @@ var keys = table{
 		kind:    policyKind{boolean(func(v *Values) *bool { return &v.ExpandableSegments })},
 		initial: auto,
 		fixed:   true,
-		doc:     "`auto` allocates whole segments, and changes to [pages](pages.md) once the device has refused. `True` uses pages from the start. `False` makes PyTorch's decisions exactly.",
+		doc:     "`auto` allocates whole segments, and changes to [pages](pages.md) once the device is full. `True` uses pages from the start. `False` makes PyTorch's decisions exactly.",
 	},
 	{
 		name:    "page_slack",

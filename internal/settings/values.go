@@ -10,7 +10,7 @@ type Values struct {
 	GCThreshold         float64 // 0 when off
 	Divisions           [16]int // entry i covers 2^i to 2^(i+1) MiB, the ends also all beyond; 0 and 1 are off
 	ExpandableSegments  bool    // pages from the start
-	AutoPages           bool    // pages once the device has refused
+	AutoPages           bool    // pages once the device is full
 	Fraction            float64 // of the device's memory; 1 when off
 	Limit               int64   // bytes; math.MaxInt64 when off, or a share until Config.OnDevice
 

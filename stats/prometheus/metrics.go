@@ -111,7 +111,7 @@ var metrics = []metric{
 	{"driver_seconds_total", "Time in driver calls that get and return memory, or wait for the device.",
 		prom.CounterValue, []string{"kind"}, putDriverTime},
 
-	gauge("changed_to_pages", "1 once the device has refused and expandable_segments:auto has changed to pages, and 0 until then.",
+	gauge("changed_to_pages", "1 once the device has filled and expandable_segments:auto has changed to pages, and 0 until then.",
 		func(r reading) int64 { return oneIf(r.ChangedToPages) }),
 	counter("pages_created_total", "Pages taken from the driver, with expandable_segments.",
 		func(r reading) int64 { return r.Pages.Created }),

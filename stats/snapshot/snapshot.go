@@ -17,7 +17,7 @@ type Snapshot struct {
 	Quotas []Quota
 	// Conf is the allocator's settings as a string, if the file says.
 	Conf string
-	// ChangedToPages says that the device had refused, so that expandable_segments:auto was taking
+	// ChangedToPages says that the device had filled, so that expandable_segments:auto was taking
 	// new memory in pages. Segments from before that remain beside them.
 	ChangedToPages bool
 	// Native says that [Read] found a file of this library's, not of PyTorch's.

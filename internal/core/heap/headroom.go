@@ -38,10 +38,16 @@ func (h *Heap) Headroom() (Headroom, error) {
 		o.Releasable, o.Available = o.Releasable+o.PendingBytes, o.Available+o.PendingBytes
 	}
 	o.WithoutOthers = o.Available + room
-	if !config.Oversubscribe || !h.info.SpillsToHost || config.Headroom > 0 {
+	if !h.spills() {
 		room = min(room, max(free-config.Headroom, -u.Reserved))
 	}
 	o.Available += room
 	o.Room = max(room, 0)
 	return o, nil
+}
+
+// spills reports whether more than the device has free may be reserved.
+func (h *Heap) spills() bool {
+	config := h.Settings()
+	return config.Oversubscribe && h.info.SpillsToHost && config.Headroom == 0
 }

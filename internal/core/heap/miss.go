@@ -183,8 +183,16 @@ func (h *Heap) grow(r *Request, policy Policy, step Step, searchFirst bool) erro
 	}
 	r.AddTried(step.Name)
 	h.owner.Observer.BeforeGrowth()
-	if err := h.measureCard(); err != nil {
+	if err := h.measureCard(r); err != nil {
 		return wrap(err)
+	}
+	if h.crowded(r) {
+		if err := h.changeToPages(); err != nil {
+			return wrap(err)
+		}
+		if h.fallback.pages != nil {
+			return errPolicyChanged
+		}
 	}
 	return wrap(step.Grow(r))
 }

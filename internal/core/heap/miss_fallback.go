@@ -12,8 +12,9 @@ import (
 )
 
 // With expandable_segments:auto the allocator's own arena starts on segments, and changes to pages
-// for good once the device has refused and the cache has been released. Its streams keep their
-// caches of segments, whose free blocks still serve, and each of those gains a cache of pages.
+// for good once the device has refused and the cache has been released, or just before, when the
+// last of the card would go to shared segments. Its streams keep their caches of segments, whose
+// free blocks still serve, and each of those gains a cache of pages.
 
 const (
 	mostProbes = 16
@@ -73,6 +74,25 @@ func (h *Heap) fallBack(r *Request) error {
 	}
 	h.growth.Lock()
 	defer h.growth.Unlock()
+	return h.changeToPages()
+}
+
+// crowded reports whether r should have pages before any refusal. One buffer would pin each of the
+// last shared segments, and no later change could cure that. It needs growth.
+func (h *Heap) crowded(r *Request) bool {
+	if h.fallback.to == nil || r.Cache.Arena != h.main || !r.Spec.IsBuffer() {
+		return false
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.ledger.Crowded(r.Size) && !h.askAll()
+}
+
+// changeToPages tries the change, unless another miss has. It needs growth.
+func (h *Heap) changeToPages() error {
+	if h.fallback.to == nil {
+		return nil
+	}
 	pages, noPages := h.policyFrom(h.fallback.to)
 	if fault.IsSticky(noPages) {
 		return noPages
@@ -88,7 +108,10 @@ func (h *Heap) fallBack(r *Request) error {
 	h.fallback.to, h.fallback.pages = nil, pages
 	h.fallback.news.Store(&noPages)
 	if noPages == nil {
-		h.main.Policy, h.main.Traits, h.main.SmallUpTo = pages, pages.Traits(), smallOnPages
+		h.main.Policy, h.main.SmallUpTo = pages, smallOnPages
+		// All but OnHost, which is read under no lock.
+		from, to := pages.Traits(), &h.main.Traits
+		to.Moves, to.Exportable, to.LeastRest = from.Moves, from.Exportable, from.LeastRest
 		h.ledger.Count(ledger.ChangesToPages, 1)
 		h.emit(Event{Op: ChangedToPages})
 	} else if config := h.Settings(); config.Get(settings.KeySegmentSlack).Source == settings.SourceDefault {
@@ -115,8 +138,13 @@ func (h *Heap) announce(r *Request) {
 }
 
 // measureCard tells the waste threshold how much this allocator can really have. It needs growth.
-func (h *Heap) measureCard() error {
-	if config := h.Settings(); !config.AutoPages || h.fallback.pages != nil {
+func (h *Heap) measureCard(r *Request) error {
+	config := h.Settings()
+	switch {
+	case !config.AutoPages || h.fallback.pages != nil && !r.Cache.Segmented:
+		return nil
+	case h.spills(): // nothing is refused, so a segment that the guard spared would never be released
+		h.Read(func(View) { h.ledger.SetCard(ledger.Unset) })
 		return nil
 	}
 	free, err := h.device.FreeMemory()
@@ -124,7 +152,7 @@ func (h *Heap) measureCard() error {
 		return Failed("asking for free memory", err)
 	}
 	if err == nil { // otherwise the last figure stands
-		h.Read(func(View) { h.ledger.SetCard(h.ledger.Reserved() + free - h.Settings().Headroom) })
+		h.Read(func(View) { h.ledger.SetCard(h.ledger.Reserved() + free - config.Headroom) })
 	}
 	return nil
 }

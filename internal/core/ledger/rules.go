@@ -19,6 +19,8 @@ const (
 	SmallSize = 1 * units.MiB
 	// Granule is the unit in which the driver charges.
 	Granule = 2 * units.MiB
+	// Large requests below ownSegmentSize share segments of large_segment_size_mb.
+	ownSegmentSize = 10 * units.MiB
 )
 
 // MaxRequest leaves room to round any request up without overflow.
@@ -53,6 +55,8 @@ const (
 	leastGuard = 8 * units.MiB
 	// Once this share of the card is reserved, the end of a segment's last granule stays with its buffer.
 	crumbsFrom = 32
+	// With less than this share of the card left, it is nearly full.
+	lastShare = 8
 )
 
 // Rules is the settings in the form that a hit wants.
@@ -106,16 +110,30 @@ func (l *Ledger) guard() int64 {
 	return max((min(l.card, l.Rules.Ceiling)-l.Reserved())/guardShare, leastGuard)
 }
 
-// Guarded cuts a new segment for size down to what it may pin of the whole card: on a small one
-// even a shared segment is too much. On a larger one that is only filling up, cut segments
-// would pack worse. A size that the user chose for those stands.
-func (l *Ledger) Guarded(segment, size int64) int64 {
-	if !l.Rules.guarded || l.Rules.sharedSize != settings.UsualLargeSegment {
-		return segment
+// SegmentSize returns that of a new segment for a rounded size. The guard cuts a shared one down to
+// what it may pin of the whole card, which matters on a small one.
+func (l *Ledger) SegmentSize(size int64) int64 {
+	switch r := &l.Rules; {
+	case size <= SmallSize || size >= ownSegmentSize:
+		return units.RoundUp(size, Granule)
+	case r.guardsShared():
+		rest := max(min(l.card, r.Ceiling)/guardShare, leastGuard)
+		return min(r.sharedSize, (size+rest)/Granule*Granule)
+	default:
+		return r.sharedSize
 	}
-	rest := max(min(l.card, l.Rules.Ceiling)/guardShare, leastGuard)
-	return min(segment, (size+rest)/Granule*Granule)
 }
+
+// Crowded reports whether a new segment for size would fit, but on a card so nearly full that the
+// guard would not let size pin it.
+func (l *Ledger) Crowded(size int64) bool {
+	card, segment := min(l.card, l.Rules.Ceiling), l.SegmentSize(size)
+	left := card - l.Reserved()
+	return l.Rules.guardsShared() && segment <= left && left < card/lastShare && segment-size > l.guard()
+}
+
+// guardsShared reports whether the guard covers shared segments. A size that the user chose stands.
+func (r *Rules) guardsShared() bool { return r.guarded && r.sharedSize == settings.UsualLargeSegment }
 
 func newRules(c *settings.Config, total int64) Rules {
 	r := Rules{

@@ -1,7 +1,7 @@
 // Package segments is the policy on cuMemAlloc. With expandable_segments:False it makes
 // PyTorch's decisions exactly, up to the moment at which PyTorch would report out of memory,
 // so that what people know carries over and the real allocator is an oracle. The default
-// adds the ledger's guard, and leaves this policy for pages once the device has refused.
+// adds the ledger's guard, and leaves this policy for pages once the device is full.
 //
 // A segment is one driver allocation. It returns to the driver only whole, that is, when
 // none of it is live or pending. Only segment_slack, which departs from PyTorch, has the
@@ -17,9 +17,6 @@ import (
 	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/units"
 )
-
-// Large requests below ownSegmentSize share segments of large_segment_size_mb.
-const ownSegmentSize = 10 * units.MiB
 
 // Cached makes the policy.
 var Cached = &heap.Factory{Name: "segments", New: func(h heap.Backend) (heap.Policy, error) { return &policy{backend: h}, nil }}
@@ -62,7 +59,6 @@ func (p *policy) search(r *heap.Request) error {
 
 func (p *policy) grow(r *heap.Request) error {
 	size := p.segmentSize(r.Size)
-	p.backend.Claim(func(v heap.Claim) { size = v.Guarded(size, r.Size) })
 	return p.growBy(r, size, size)
 }
 
@@ -75,11 +71,9 @@ func (p *policy) growLeast(r *heap.Request) error {
 	return p.search(r)
 }
 
-func (p *policy) segmentSize(size int64) int64 {
-	if size > ledger.SmallSize && size < ownSegmentSize {
-		size = p.backend.Settings().LargeSegmentSize
-	}
-	return units.RoundUp(size, ledger.Granule)
+func (p *policy) segmentSize(size int64) (segment int64) {
+	p.backend.Claim(func(v heap.Claim) { segment = v.SegmentSize(size) })
+	return segment
 }
 
 // growBy serves r from a new segment, if the limit and the driver allow one. Only its
