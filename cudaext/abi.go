@@ -23,6 +23,8 @@ const (
 	handleTypePosix        = 1
 
 	attributeMemoryPools = 115
+	poolReleaseThreshold = 4
+	poolReservedHigh     = 6
 	hostAllocPortable    = 1
 	hostAllocDeviceMap   = 2
 

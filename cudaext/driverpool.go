@@ -2,6 +2,7 @@ package cudaext
 
 import (
 	"fmt"
+	"math"
 	"unsafe"
 )
 
@@ -29,4 +30,26 @@ func (g gpuInner) AllocAsync(size int64, s Stream) (Ptr, error) {
 
 func (g gpuInner) FreeAsync(p Ptr, s Stream) error {
 	return g.device.run(cuMemFreeAsync, uintptr(p), uintptr(s))
+}
+
+func (g gpuInner) KeepIdle() error {
+	threshold := uint64(math.MaxUint64)
+	return g.poolAttribute(cuMemPoolSetAttribute, poolReleaseThreshold, &threshold)
+}
+
+func (g gpuInner) PeakReserved() (int64, error) {
+	var peak uint64
+	err := g.poolAttribute(cuMemPoolGetAttribute, poolReservedHigh, &peak)
+	return int64(peak), err
+}
+
+func (g gpuInner) poolAttribute(access *symbol, attribute uintptr, value *uint64) error {
+	if err := needSymbols("the driver's memory pool", cuDeviceGetMemPool, access); err != nil {
+		return err
+	}
+	var pool uintptr
+	if err := g.device.call(cuDeviceGetMemPool, uintptr(unsafe.Pointer(&pool)), uintptr(g.device.handle)); err != nil {
+		return err
+	}
+	return g.device.call(access, pool, attribute, uintptr(unsafe.Pointer(value)))
 }

@@ -115,4 +115,8 @@ var (
 
 	cuMemAllocAsync = optional("cuMemAllocAsync")
 	cuMemFreeAsync  = optional("cuMemFreeAsync")
+
+	cuDeviceGetMemPool    = optional("cuDeviceGetMemPool")
+	cuMemPoolGetAttribute = optional("cuMemPoolGetAttribute")
+	cuMemPoolSetAttribute = optional("cuMemPoolSetAttribute")
 )

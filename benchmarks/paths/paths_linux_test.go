@@ -60,9 +60,9 @@ func TestWarmLapsThroughTheBindingDoNotAllocate(t *testing.T) {
 	race := slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 	for _, way := range ways {
 		a := must(allocator.New(dev, allocator.WithoutEnvironment()))
-		players, lap := []*player{must(newPlayer(dev, a, played, way, true))}, replay.Lap(played)
-		must(pass(players, lap, 20_000)) // fills the history
-		if got := testing.AllocsPerRun(100, func() { must(0, players[0].play(lap)) }); got != 0 && !race {
+		play, lap := must(newPlayer(dev, a, played, way, true)).play, replay.Lap(played)
+		must(pass([]func([]trace.Event) error{play}, lap, 20_000)) // fills the history
+		if got := testing.AllocsPerRun(100, func() { must(0, play(lap)) }); got != 0 && !race {
 			t.Errorf("%s: %v Go allocations a lap, want none", way, got)
 		}
 		must(0, a.Close())

@@ -17,6 +17,10 @@ type Pool interface {
 	AllocAsync(size int64, s cudaext.Stream) (cudaext.Ptr, error)
 	// FreeAsync frees p after the work queued on s.
 	FreeAsync(p cudaext.Ptr, s cudaext.Stream) error
+	// KeepIdle stops the driver from taking idle memory back, for the rest of the process.
+	KeepIdle() error
+	// PeakReserved returns the most bytes that the pool has held.
+	PeakReserved() (int64, error)
 }
 
 // Of returns the pool of dev, or an error that says why there is none and wraps

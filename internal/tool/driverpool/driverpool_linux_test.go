@@ -31,6 +31,9 @@ func TestAllocAndFreeInStreamOrder(t *testing.T) {
 	defer func() { ok(dev.Close()) }()
 	pool, err := driverpool.Of(struct{ cudaext.Device }{dev})
 	ok(err)
+	ok(pool.KeepIdle()) // the mock refuses any other attribute than each call's
+	_, err = pool.PeakReserved()
+	ok(err)
 	for i := range int64(12) { // more than the device holds, with no wait
 		p, err := pool.AllocAsync((2+i/2%2)<<30, 0)
 		ok(err)

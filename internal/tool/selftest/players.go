@@ -1,8 +1,6 @@
 package selftest
 
 import (
-	"errors"
-	"slices"
 	"time"
 
 	"github.com/cualloc/cualloc/allocator"
@@ -61,60 +59,29 @@ func (*cachePlayer) overhead() time.Duration { return 0 }
 
 // poolPlayer is cuMemAllocAsync, as a program gets it that sets nothing.
 type poolPlayer struct {
-	dev     cudaext.Device
-	pool    driverpool.Pool
-	streams []cudaext.Stream
-	handoff cudaext.Event
-	blocks  []poolBlock // by slot
+	*driverpool.Player
+	dev cudaext.Device
 
 	freeAtStart, leastFree int64
 	sampling               time.Duration
 }
 
-type poolBlock struct {
-	ptr   cudaext.Ptr // 0 if the block is empty or freed
-	owner cudaext.Stream
-	users []cudaext.Stream // beside the owner
-}
-
 func newPoolPlayer(t *trial, tr *trace.Trace) *poolPlayer {
 	pool := capability(t, func() (driverpool.Pool, error) { return driverpool.Of(t.dev) })
-	p := &poolPlayer{dev: t.dev, pool: pool, streams: []cudaext.Stream{0}, handoff: t.event(), blocks: make([]poolBlock, tr.Slots)}
-	for t.ok() && len(p.streams) < len(tr.Streams) {
-		p.streams = append(p.streams, t.stream())
+	streams := []cudaext.Stream{0}
+	for t.ok() && len(streams) < len(tr.Streams) {
+		streams = append(streams, t.stream())
 	}
+	p := &poolPlayer{Player: driverpool.NewPlayer(t.dev, pool, tr, streams, t.event()), dev: t.dev}
 	t.do(t.dev.Synchronize) // which empties the pool
 	p.freeAtStart = get(t, t.free)
 	p.leastFree = p.freeAtStart
-	t.later(func() (err error) {
-		for slot := 0; slot < len(p.blocks) && err == nil; slot++ {
-			err = p.free(&p.blocks[slot])
-		}
-		return errors.Join(err, t.dev.Synchronize())
-	})
+	t.later(p.FreeAll)
 	return p
 }
 
 func (p *poolPlayer) play(e trace.Event) error {
-	switch e.Op {
-	case line.Alloc:
-		return p.alloc(&p.blocks[e.Slot], e.Bytes, p.streams[e.Stream])
-	case line.Free:
-		return p.free(&p.blocks[e.Slot])
-	case line.Record:
-		if b, s := &p.blocks[e.Slot], p.streams[e.Stream]; s != b.owner && !slices.Contains(b.users, s) {
-			b.users = append(b.users, s)
-		}
-		return nil
-	}
-	return p.dev.Synchronize() // a wait is also what empties the pool
-}
-
-func (p *poolPlayer) alloc(b *poolBlock, size int64, s cudaext.Stream) (err error) {
-	if *b = (poolBlock{owner: s}); size == 0 {
-		return nil
-	}
-	if b.ptr, err = p.pool.AllocAsync(size, s); err != nil {
+	if err := p.Play(e); err != nil || e.Op != line.Alloc {
 		return err
 	}
 	start := time.Now()
@@ -122,21 +89,6 @@ func (p *poolPlayer) alloc(b *poolBlock, size int64, s cudaext.Stream) (err erro
 	p.leastFree = min(p.leastFree, free)
 	p.sampling += time.Since(start)
 	return err
-}
-
-// free orders the owner after the other users, which the driver leaves to the program.
-func (p *poolPlayer) free(b *poolBlock) error {
-	if b.ptr == 0 {
-		return nil
-	}
-	for _, user := range b.users {
-		if err := errors.Join(p.dev.RecordEvent(p.handoff, user), p.dev.WaitEvent(b.owner, p.handoff)); err != nil {
-			return err
-		}
-	}
-	ptr := b.ptr
-	b.ptr = 0
-	return p.pool.FreeAsync(ptr, b.owner)
 }
 
 func (p *poolPlayer) peak() (int64, string) {
