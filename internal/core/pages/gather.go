@@ -52,7 +52,8 @@ func (p *policy) gather(f *filling) error {
 	} else if err != nil {
 		free = f.usage.Total - f.usage.Reserved
 	}
-	f.pageSize = p.usualSize(f.request, min(room, free)+f.usage.Reserved-f.usage.Active-f.request.Size)
+	left := min(room, free) + f.usage.Reserved - f.usage.Active - f.request.Size
+	f.pageSize = p.usualSize(f.request, f.request.Size, left)
 	if hopeless, err := p.isHopeless(f, room, free); hopeless || err != nil {
 		return err
 	}
@@ -66,6 +67,9 @@ func (p *policy) gather(f *filling) error {
 	f.leavesTails = p.regrowthWaited.Load() && p.backend.Settings().PageSlack == settings.AutoSlack &&
 		min(room, free)-f.missing >= min(f.usage.Total, f.usage.Ceiling)/spareShare
 	p.borrow(f, kind, closeFit)
+	if len(f.loans) > 0 {
+		f.pageSize = p.usualSize(f.request, f.lacking(), left)
+	}
 	if err := p.create(f, f.pageSize, ceiling); err != nil {
 		return err
 	}

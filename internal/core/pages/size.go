@@ -18,19 +18,21 @@ const (
 	pagesPerRequest = 8
 	pagesLeft       = 2048
 	// Modest buffers are many, so on a card that is filling up they get pages down to the smallest.
+	// So does a modest top-up of moved pages, which often replaces those that such a buffer has pinned.
 	modestRequest      = 64 * units.MiB
 	pagesLeftForModest = 256
 	// A cache's first pages are smaller still, since its first buffers are often all that stays.
 	pagePerBacked = 4
 )
 
-// usualSize returns the size of new pages for a request, if so many bytes can be had.
-func (p *policy) usualSize(r *heap.Request, left int64) int64 {
+// usualSize returns the size of new pages for a request that wants so many bytes of them, and
+// would leave so many to be had.
+func (p *policy) usualSize(r *heap.Request, wanted, left int64) int64 {
 	if p.fixed || r.Cache.Kind == ledger.Small {
 		return p.unit
 	}
 	size := max(min(r.Size/pagesPerRequest, left/pagesLeft, mostPage), leastPage)
-	if r.Size < modestRequest {
+	if wanted < modestRequest {
 		size = max(min(size, left/pagesLeftForModest), p.unit)
 	}
 	return units.RoundUp(1<<(bits.Len64(uint64(size))-1), p.unit)
