@@ -310,3 +310,23 @@ func TestMissesThatEndDuringTheChange(t *testing.T) {
 		equal(t, "changed", r.Stats().ChangedToPages, true)
 	}
 }
+
+func TestManyStreamsDoNotEachPinASharedSegment(t *testing.T) {
+	r := newRig(t, 2*gib, "", sim.BookkeepingOnly())
+	for range 64 {
+		r.alloc(4*mib, r.stream())
+	}
+	r.alloc(1400*mib, legacy)
+}
+
+// Each state takes the first pages of the scratch, which the next scratch has to replace.
+func TestBuffersLeftInMovingScratchPinSmallPages(t *testing.T) {
+	for _, conf := range []string{"", "expandable_segments:True"} {
+		r := newRig(t, 1536*mib, conf, sim.BookkeepingOnly())
+		for range 100 {
+			s := r.stream()
+			r.free(r.alloc(801*mib, s))
+			r.alloc(2*mib+4096, s)
+		}
+	}
+}

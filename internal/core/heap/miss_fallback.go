@@ -85,7 +85,7 @@ func (h *Heap) crowded(r *Request) bool {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.ledger.Crowded(r.Size) && !h.askAll()
+	return h.ledger.Crowded(&r.Cache.Cache, r.Size) && !h.askAll()
 }
 
 // changeToPages tries the change, unless another miss has. It needs growth.

@@ -24,7 +24,7 @@ type ledgerReader interface {
 	Blocks(yield func(*Block) bool)
 	LiveBlocks(yield func(*Block) bool)
 	Age(*Block) int64
-	SegmentSize(size int64) int64
+	SegmentSize(c *ledger.Cache, size int64) int64
 	Live() holders.Amount
 	Serial() uint64
 	Total(ledger.Total) int64

@@ -110,14 +110,16 @@ func (l *Ledger) guard() int64 {
 	return max((min(l.card, l.Rules.Ceiling)-l.Reserved())/guardShare, leastGuard)
 }
 
-// SegmentSize returns that of a new segment for a rounded size. The guard cuts a shared one down to
-// what it may pin of the whole card, which matters on a small one.
-func (l *Ledger) SegmentSize(size int64) int64 {
+// SegmentSize returns that of a new segment of c for a rounded size. The guard cuts a shared one down
+// to what it may pin of the whole card. Each stream may pin one, so the caches divide that among
+// them. It matters on a small card, or with many streams.
+func (l *Ledger) SegmentSize(c *Cache, size int64) int64 {
 	switch r := &l.Rules; {
 	case size <= SmallSize || size >= ownSegmentSize:
 		return units.RoundUp(size, Granule)
 	case r.guardsShared():
-		rest := max(min(l.card, r.Ceiling)/guardShare, leastGuard)
+		sharers := max(int64(len(c.account.caches))-1, 1) // a lone stream has two caches
+		rest := max(max(min(l.card, r.Ceiling)/guardShare, leastGuard)/sharers, Granule)
 		return min(r.sharedSize, (size+rest)/Granule*Granule)
 	default:
 		return r.sharedSize
@@ -126,8 +128,8 @@ func (l *Ledger) SegmentSize(size int64) int64 {
 
 // Crowded reports whether a new segment for size would fit, but on a card so nearly full that the
 // guard would not let size pin it.
-func (l *Ledger) Crowded(size int64) bool {
-	card, segment := min(l.card, l.Rules.Ceiling), l.SegmentSize(size)
+func (l *Ledger) Crowded(c *Cache, size int64) bool {
+	card, segment := min(l.card, l.Rules.Ceiling), l.SegmentSize(c, size)
 	left := card - l.Reserved()
 	return l.Rules.guardsShared() && segment <= left && left < card/lastShare && segment-size > l.guard()
 }

@@ -58,12 +58,12 @@ func (p *policy) search(r *heap.Request) error {
 }
 
 func (p *policy) grow(r *heap.Request) error {
-	size := p.segmentSize(r.Size)
+	size := p.segmentSize(r)
 	return p.growBy(r, size, size)
 }
 
 func (p *policy) growLeast(r *heap.Request) error {
-	if least := units.RoundUp(r.Size, ledger.Granule); least < p.segmentSize(r.Size) {
+	if least := units.RoundUp(r.Size, ledger.Granule); least < p.segmentSize(r) {
 		if err := p.growBy(r, least, least); err != nil || r.Done() {
 			return err
 		}
@@ -71,8 +71,8 @@ func (p *policy) growLeast(r *heap.Request) error {
 	return p.search(r)
 }
 
-func (p *policy) segmentSize(size int64) (segment int64) {
-	p.backend.Claim(func(v heap.Claim) { segment = v.SegmentSize(size) })
+func (p *policy) segmentSize(r *heap.Request) (segment int64) {
+	p.backend.Claim(func(v heap.Claim) { segment = v.SegmentSize(&r.Cache.Cache, r.Size) })
 	return segment
 }
 

@@ -61,7 +61,7 @@ func (p *policy) excess(r *heap.Request, u heap.Usage) int64 {
 	budget := int64(min((1+share)*float64(peak), math.MaxInt64/2))
 	p.slack.mu.Lock()
 	defer p.slack.mu.Unlock()
-	return u.Reserved + p.segmentSize(r.Size) - max(budget, p.slack.needed)
+	return u.Reserved + p.segmentSize(r) - max(budget, p.slack.needed)
 }
 
 func (p *policy) onlyWasteful(r *heap.Request) (is bool) {
