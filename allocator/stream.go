@@ -70,7 +70,7 @@ func (a *Allocator) AdoptStream(handle cudaext.Stream) (Stream, error) {
 // the handle; then a known stream costs neither a driver call nor a lock. With an id of 0
 // it asks the driver, and fails with [errors.ErrUnsupported] before CUDA 12.0.
 //
-// Handle 2 needs an id, and is then the stream of the thread that asked for that.
+// Handle 2 needs an id, and is then the stream of the calling thread, which must be the one that asked for it.
 func (a *Allocator) ForeignStream(handle cudaext.Stream, id uint64) (Stream, error) {
 	switch {
 	case handle <= cudaext.LegacyStream:

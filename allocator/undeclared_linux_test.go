@@ -5,6 +5,7 @@ package allocator_test
 import (
 	"bytes"
 	"errors"
+	"runtime"
 	"testing"
 	"time"
 	"unsafe"
@@ -74,4 +75,49 @@ func TestCaptureThatOnlyFreesOnTheMock(t *testing.T) {
 
 	// The mock fails a test in which a dead handle reaches it.
 	must(t, errors.Join(graphs.Destroy(graph), dev.DestroyStream(handle), survivor.Free(), later.Free(), r.EmptyCache()))
+}
+
+// Handle 2 names the stream of whoever asks, so one thread's capture must not pass for another's.
+func TestPerThreadCapturesAreKeptApartOnTheMock(t *testing.T) {
+	if !testenv.InChild(t, "MOCKCUDA_PER_THREAD=1") {
+		return
+	}
+	mockcuda.Load(t)
+	r := rigOnDriver(t)
+	dev, handle := r.Device(), cudaext.PerThreadStream
+	graphs, err := dev.Graphs()
+	must(t, err)
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	s, err := r.ForeignStream(handle, 100)
+	must(t, err)
+	early := r.alloc(probe, s)
+
+	var others cudaext.Graph
+	begun, end, ended := make(chan error, 1), make(chan struct{}), make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		own, err := r.ForeignStream(handle, 101)
+		buf, noBuffer := r.Alloc(probe, own)
+		var notCaptured error
+		others, notCaptured = graphs.Capture(handle, func() error {
+			begun <- errors.Join(err, noBuffer, dev.Fill(buf.Ptr(), 0, probe, handle), r.EmptyCache()) // which asks about every stream
+			<-end
+			return nil
+		})
+		close(begun)
+		ended <- notCaptured
+	}()
+	must(t, <-begun)
+	graph, err := graphs.Capture(handle, func() error {
+		return errors.Join(dev.Fill(early.Ptr(), 0xEE, probe, handle), early.Free())
+	})
+	close(end)
+	must(t, errors.Join(err, <-ended))
+	must(t, errors.Join(graphs.Destroy(others), r.EmptyCache()))
+
+	later := r.alloc(probe, s)
+	must(t, errors.Join(dev.Fill(later.Ptr(), 0x11, probe, handle), graphs.Launch(graph, handle)))
+	must(t, wantBytes(dev, "a later buffer", later.Ptr(), 0x11, handle))
 }

@@ -98,7 +98,7 @@ type Device interface {
 	// calls no driver. While it stays the same, polling an event is less likely to pay.
 	HostWaits() uint64
 
-	// CreateStream makes a stream that is not ordered with the legacy stream.
+	// CreateStream makes a stream that is not ordered with the legacy stream. Only DestroyStream may destroy it.
 	CreateStream() (Stream, error)
 	// DestroyStream does not wait: work already queued still runs.
 	DestroyStream(s Stream) error

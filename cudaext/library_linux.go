@@ -4,6 +4,7 @@ package cudaext
 
 import (
 	"runtime"
+	"syscall"
 
 	"github.com/ebitengine/purego"
 )
@@ -32,3 +33,5 @@ func callC(addr uintptr, args []uintptr) uintptr {
 	r, _, _ := purego.SyscallN(addr, args...)
 	return r
 }
+
+func threadID() int { return syscall.Gettid() }

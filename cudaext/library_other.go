@@ -19,3 +19,5 @@ func openLibrary(string) (uintptr, error) {
 func findSymbol(uintptr, string) uintptr { return 0 }
 
 func callC(uintptr, []uintptr) uintptr { return uintptr(ErrNotSupported) }
+
+func threadID() int { return 0 }

@@ -31,3 +31,5 @@ func callC(addr uintptr, args []uintptr) uintptr {
 	r, _, _ := syscall.SyscallN(addr, args...)
 	return r
 }
+
+func threadID() int { return int(windows.GetCurrentThreadId()) }

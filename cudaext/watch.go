@@ -24,7 +24,14 @@ func forgetStream(s Stream) {
 // Watch serves internal/optional.
 func (g gpuInner) Watch(s Stream) func() (uint64, error) {
 	if s == PerThreadStream {
-		return func() (uint64, error) { return g.CaptureID(s) }
+		owner := threadID()
+		return func() (uint64, error) {
+			id, err := g.CaptureID(s)
+			if id != 0 && threadID() != owner { // the handle has named another thread's stream
+				return 0, nil
+			}
+			return id, err
+		}
 	}
 	made, ok := madeStreams.Load(s)
 	if !ok {

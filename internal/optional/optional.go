@@ -22,8 +22,8 @@ type Calls interface {
 	// none for the legacy stream, and s must be alive. A driver without the call gives 0.
 	CaptureID(s cudaext.Stream) (uint64, error)
 	// Watch returns CaptureID for s, in a form that is safe once s is destroyed and then gives 0.
-	// That takes a stream of Device.CreateStream, or the per-thread stream, which is then that of
-	// the thread that asks. For another library's stream it returns nil.
+	// That takes a stream of Device.CreateStream, or the calling thread's per-thread stream, for which
+	// other threads get 0. For another library's stream it returns nil.
 	Watch(s cudaext.Stream) func() (uint64, error)
 	// FollowCapture follows the capture that s is part of. It neither waits nor ruins a capture,
 	// works from any thread, and calls no method of the Device. If the capture is ruined already,
