@@ -31,12 +31,12 @@ func TestFilesOfFormat2StayReadable(t *testing.T) {
 	}
 }
 
-func replayedAsRecorded(t *testing.T, name string, confs ...string) *replay.Result {
+func replayedAsRecorded(t *testing.T, name string) *replay.Result {
 	t.Helper()
 	recorded, err := workload.Load("testdata/format2/"+name+".trace", nil)
 	check(t, err)
 	cfg := replay.AsRecorded(recorded.Trace)
-	cfg.GoOn, cfg.Confs = true, append(cfg.Confs, confs...)
+	cfg.GoOn = true
 	r, err := replay.Run(recorded.Trace, cfg, nil)
 	check(t, err)
 	return r
@@ -50,18 +50,14 @@ func TestAStoredTraceOfSegmentsReplaysExactly(t *testing.T) {
 }
 
 // Pages had other sizes in that run, which came within a page of its limit.
-func TestAStoredTraceOfPagesPlaysWholeOrSaysWhereItDeparts(t *testing.T) {
+func TestAStoredTraceOfPagesPlaysWhole(t *testing.T) {
 	r := replayedAsRecorded(t, "pages")
 	var failed []int
 	for _, f := range r.Failures {
 		failed = append(failed, f.Event)
 	}
-	got := fmt.Sprint(failed, r.Departures)
-	if !strings.HasPrefix(got, "[53 273 552 564] [{failure the run did not fail here; another version") || len(r.Departures) != 1 {
-		t.Errorf("got %s", got)
-	}
-	if r = replayedAsRecorded(t, "pages", "memory_limit:190MiB"); r.OOM != nil || r.Events != 648 {
-		t.Errorf("with a higher limit it played %d events: %v", r.Events, r.OOM)
+	if r.OOM != nil || r.Events != 648 || fmt.Sprint(failed) != "[53 273 552 574]" || len(r.Departures) > 0 {
+		t.Errorf("got %v after %d events, failures at %v and the departures %v", r.OOM, r.Events, failed, r.Departures)
 	}
 }
 
