@@ -10,8 +10,8 @@ import (
 
 // Go memory reaches the driver as uintptr(unsafe.Pointer(&x)), written directly
 // in the arguments of a function marked go:uintptrescapes, which moves x to the
-// heap and keeps it alive. Those functions allocate, so calls that pass only
-// handles use a frame instead.
+// heap and keeps it alive. Those functions allocate, so the frequent calls have the
+// driver write to a frame instead.
 
 // frame is the heap memory that a call needs, pooled so that it allocates none.
 type frame struct {
@@ -26,18 +26,20 @@ type frame struct {
 
 var frames = sync.Pool{New: func() any { return new(frame) }}
 
-// result calls fn. No argument may point to Go memory that could move or die.
-func (f *frame) result(fn *symbol, args ...uintptr) Result {
-	if fn.addr == 0 {
+// result calls the function. No argument may point to Go memory that could move or die.
+func (s *symbol) result(args ...uintptr) Result {
+	switch {
+	case s.addr == 0:
 		return ErrNotSupported
+	case len(args) <= registerArgs:
+		return Result(jump(s.addr, args))
 	}
-	n := copy(f.args[:], args)
-	return Result(int32(callC(fn.addr, f.args[:n])))
+	f := frames.Get().(*frame) // or args would escape
+	defer frames.Put(f)
+	return Result(int32(callC(s.addr, f.args[:copy(f.args[:], args)])))
 }
 
-func (f *frame) run(fn *symbol, args ...uintptr) error {
-	return fn.wrap(f.result(fn, args...))
-}
+func (s *symbol) run(args ...uintptr) error { return s.wrap(s.result(args...)) }
 
 func (f *frame) contextOut() uintptr { return uintptr(unsafe.Pointer(&f.context)) }
 
@@ -51,11 +53,7 @@ func (s *symbol) wrap(r Result) error {
 // call calls a function that needs no context.
 //
 //go:uintptrescapes
-func (s *symbol) call(args ...uintptr) error {
-	f := frames.Get().(*frame)
-	defer frames.Put(f)
-	return f.run(s, args...)
-}
+func (s *symbol) call(args ...uintptr) error { return s.run(args...) }
 
 // call calls fn in the device's context, with arguments that may be Go pointers.
 //
@@ -69,7 +67,7 @@ func (d *gpu) run(fn *symbol, args ...uintptr) error {
 		return err
 	}
 	defer d.leave(f)
-	return f.run(fn, args...)
+	return fn.run(args...)
 }
 
 // runOnHandles calls a function whose handles name their context. NVIDIA's driver then needs
@@ -81,9 +79,7 @@ func (d *gpu) runOnHandles(needsContext *atomic.Bool, fn *symbol, args ...uintpt
 		if !d.hold() {
 			return 0, errClosed
 		}
-		f := frames.Get().(*frame)
-		refusal = f.result(fn, args...)
-		frames.Put(f)
+		refusal = fn.result(args...)
 		_ = d.drop()
 		if refusal != ErrInvalidContext && refusal != ErrInvalidHandle { // the second: another is current
 			return refusal, nil
@@ -94,7 +90,7 @@ func (d *gpu) runOnHandles(needsContext *atomic.Bool, fn *symbol, args ...uintpt
 		return 0, err
 	}
 	defer d.leave(f)
-	r := f.result(fn, args...)
+	r := fn.result(args...)
 	if refusal != success && r != refusal {
 		needsContext.Store(true)
 	}
@@ -109,9 +105,9 @@ func (d *gpu) enter() (*frame, error) {
 	runtime.LockOSThread()
 	f := frames.Get().(*frame)
 	f.pushed = false
-	err := f.run(cuCtxGetCurrent, f.contextOut())
+	err := cuCtxGetCurrent.run(f.contextOut())
 	if err == nil && f.context != d.context {
-		err = f.run(cuCtxPushCurrent, uintptr(d.context))
+		err = cuCtxPushCurrent.run(uintptr(d.context))
 		f.pushed = err == nil
 	}
 	if err != nil {
@@ -126,7 +122,7 @@ func (d *gpu) enter() (*frame, error) {
 // only when the driver is shutting down, which the next call reports.
 func (d *gpu) leave(f *frame) {
 	if f.pushed {
-		_ = f.result(cuCtxPopCurrent, f.contextOut())
+		_ = cuCtxPopCurrent.result(f.contextOut())
 	}
 	frames.Put(f)
 	runtime.UnlockOSThread()

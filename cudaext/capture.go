@@ -26,23 +26,25 @@ func (g gpuInner) CaptureID(s Stream) (uint64, error) {
 	return info.id + 1, nil // the header does not rule out an id of 0
 }
 
-func (d *gpu) captureInfo(s Stream) (captureInfo, error) {
+func (d *gpu) captureInfo(s Stream) (info captureInfo, err error) {
 	if s <= LegacyStream || cuStreamGetCaptureInfo.addr == 0 {
 		return captureInfo{}, nil
 	}
-	out := frames.Get().(*frame)
-	defer frames.Put(out)
-	info := &out.capture
-	args := [...]uintptr{uintptr(s), uintptr(unsafe.Pointer(&info.status)), uintptr(unsafe.Pointer(&info.id)), uintptr(unsafe.Pointer(&info.graph)), 0, 0}
+	f := frames.Get().(*frame)
+	out := &f.capture
+	args := [...]uintptr{uintptr(s), uintptr(unsafe.Pointer(&out.status)), uintptr(unsafe.Pointer(&out.id)), uintptr(unsafe.Pointer(&out.graph)), 0, 0}
+	r := success
 	if s == PerThreadStream { // it names a stream of the current context
-		err := d.run(cuStreamGetCaptureInfo, args[:]...)
-		return *info, err
+		err = d.run(cuStreamGetCaptureInfo, args[:]...)
+	} else {
+		r, err = d.runOnHandles(&d.captureNeedsContext, cuStreamGetCaptureInfo, args[:]...)
 	}
-	r, err := d.runOnHandles(&d.captureNeedsContext, cuStreamGetCaptureInfo, args[:]...)
-	if err != nil {
-		return captureInfo{}, err
+	if r != success {
+		err = cuStreamGetCaptureInfo.wrap(r)
 	}
-	return *info, cuStreamGetCaptureInfo.wrap(r)
+	info = *out
+	frames.Put(f)
+	return info, err
 }
 
 func (gpuInner) Relax() (previous int32) {
@@ -62,7 +64,7 @@ func exchangeCaptureMode(mode int32) int32 {
 	f := frames.Get().(*frame)
 	defer frames.Put(f)
 	f.mode = mode
-	if f.result(cuThreadExchangeStreamCaptureMode, uintptr(unsafe.Pointer(&f.mode))) != success {
+	if cuThreadExchangeStreamCaptureMode.result(uintptr(unsafe.Pointer(&f.mode))) != success {
 		return mode
 	}
 	return f.mode

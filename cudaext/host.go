@@ -102,7 +102,7 @@ func (h gpuHost) copy(fn *symbol, dst, src uintptr, host hostRange, s Stream) er
 	if !pinnedBlocks.holds(host) {
 		return fmt.Errorf("%s: the %d bytes on the host are not within live memory from HostMemory.Alloc: %w", fn.name, size, ErrInvalidValue)
 	}
-	return f.run(fn, dst, src, size, uintptr(s))
+	return fn.run(dst, src, size, uintptr(s))
 }
 
 type hostRange struct{ start, end uintptr }

@@ -38,10 +38,10 @@ func (d *gpu) Free(p Ptr) error {
 	}
 	defer d.leave(f)
 	defer d.hostWaits.Add(1)
-	if err := f.run(cuCtxSynchronize); err != nil {
+	if err := cuCtxSynchronize.run(); err != nil {
 		return err
 	}
-	return f.run(cuMemFree, uintptr(p))
+	return cuMemFree.run(uintptr(p))
 }
 
 func (d *gpu) CopyToDevice(dst Ptr, src []byte, s Stream) error {
@@ -77,14 +77,14 @@ func (d *gpu) copyAndWait(fn *symbol, dst, src uintptr, size int, s Stream) erro
 	if size == 0 {
 		return nil
 	}
-	if err := f.run(fn, dst, src, uintptr(size), uintptr(s)); err != nil {
+	if err := fn.run(dst, src, uintptr(size), uintptr(s)); err != nil {
 		return err
 	}
 	defer d.hostWaits.Add(1)
-	err = f.run(cuStreamSynchronize, uintptr(s))
+	err = cuStreamSynchronize.run(uintptr(s))
 	if errors.Is(err, errCaptureUnsupported) {
 		// A capture forbade the wait, but the copy may be queued and must not outlive this call.
-		_ = relaxed(func() error { return f.run(cuStreamSynchronize, uintptr(s)) })
+		_ = relaxed(func() error { return cuStreamSynchronize.run(uintptr(s)) })
 	}
 	return err
 }
