@@ -31,6 +31,9 @@ func (c *Cache) listOf(size int64) uint64 {
 
 // Parked returns a parked block of exactly size bytes that may serve a request for c, or nil.
 func (l *Ledger) Parked(c *Cache, size int64) *Block {
+	if size > SmallSize {
+		return nil
+	}
 	if b := l.lists.heads[c.listOf(size)]; b != nil && b.Size() == size && b.Data.Cache.family == c {
 		return b
 	}
