@@ -10,11 +10,11 @@ import (
 // free, unless it is too small to be of use or the block is oversize. With exact it always is.
 // It also takes the block that [Ledger.Parked] has just returned.
 func (l *Ledger) Place(c *Cache, b *Block, size, requested int64, exact bool) *Block {
-	n, kind, flags := c.account.side, c.Kind, c.Flags
+	n, kind, flags := c.account.side, c.Kind&1, c.Flags
 	if e := &b.Data; e.State == parked {
 		l.lists.heads[c.listOf(size)], e.chained = e.chained, nil
 	} else {
-		splitBytes, rest := n.splitBytes.current[kind&1], b.Size()-size
+		rest := b.Size() - size
 		if (rest < c.leastRest && size > SmallSize || c.Segmented && l.Rules.keepsWhole(b, size, rest)) && !exact {
 			size, rest = b.Size(), 0
 		}
@@ -22,14 +22,15 @@ func (l *Ledger) Place(c *Cache, b *Block, size, requested int64, exact bool) *B
 		case !c.Segmented:
 		case !b.Whole():
 			n.splitBytes.sub(kind, size)
+			c.account.splitBytes -= size
 			if rest == 0 {
 				n.splits.sub(kind, 1)
 			}
 		case rest > 0:
 			n.splitBytes.add(kind, rest)
+			c.account.splitBytes += rest
 			n.splits.add(kind, 1)
 		}
-		c.account.splitBytes += n.splitBytes.current[kind&1] - splitBytes
 		if size >= l.Rules.MaxSplit && c.Segmented {
 			flags |= oversize
 			n.oversizeAllocations.Add(1)
@@ -114,7 +115,7 @@ func (n *side) endLife(b *Block, kind Kind) {
 // For a live block with no flags, that is all of [Ledger.Free].
 func (l *Ledger) Recache(b *Block) {
 	c, size := b.Data.Cache, b.Size()
-	n, kind := c.account.side, c.Kind
+	n, kind := c.account.side, c.Kind&1
 	if b.Data.State == Live {
 		if l.index.built() {
 			l.index.remove(b)
@@ -134,24 +135,21 @@ func (l *Ledger) Recache(b *Block) {
 
 func (l *Ledger) merge(b *Block) {
 	c, size := b.Data.Cache, b.Size()
-	n, kind := c.account.side, c.Kind
+	n, kind := c.account.side, c.Kind&1
 	b.Data.State = Unused
 	merged, neighbours := c.free.Put(b)
-	splitBytes := n.splitBytes.current[kind&1]
 	switch {
 	case !c.Segmented:
 	case merged.Whole():
 		merged.Data.Requested = l.searches[kind&1]
 		n.splitBytes.sub(kind, merged.Size()-size)
+		c.account.splitBytes -= merged.Size() - size
 		n.splits.sub(kind, int64(neighbours))
-	case neighbours == 0:
-		n.splitBytes.add(kind, size)
-		n.splits.add(kind, 1)
 	default:
 		n.splitBytes.add(kind, size)
-		n.splits.sub(kind, int64(neighbours-1))
+		c.account.splitBytes += size
+		n.splits.change(kind, int64(1-neighbours))
 	}
-	c.account.splitBytes += n.splitBytes.current[kind&1] - splitBytes
 }
 
 // Resize moves the end of a live block that starts its region, into the free block after it or
