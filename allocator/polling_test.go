@@ -151,6 +151,23 @@ func TestQueriesOfAHitDoNotGrowWithPendingStreams(t *testing.T) {
 	})
 }
 
+func TestQueriesOfAMissDoNotGrowWithPendingStreams(t *testing.T) {
+	const misses = 20
+	for _, conf := range []string{"", "expandable_segments:True"} {
+		r := newRig(t, 64*gib, conf, sim.BookkeepingOnly())
+		r.pendOn(3000)
+		before := r.Stats().Misses
+		got := r.queriesOf(func() {
+			for r.Stats().Misses < before+misses {
+				r.alloc(mib, legacy)
+			}
+		})
+		if got > 600*misses {
+			t.Errorf("%q: %d misses beside 3000 pending streams made %d queries", conf, misses, got)
+		}
+	}
+}
+
 func TestWaitForEverythingIsNoticedByTheNextHit(t *testing.T) {
 	r := newRig(t, gib, "", sim.BookkeepingOnly())
 	r.pendOn(1000)

@@ -2,6 +2,7 @@ package heap
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 
 	"github.com/cualloc/cualloc/blocks"
@@ -82,26 +83,43 @@ func (v Claim) CacheIn(a *Arena, s *Stream, kind ledger.Kind) *Cache {
 // Created returns the open streams that are not adopted.
 func (v Claim) Created() []*Stream { return v.h.open }
 
-// Owned returns the first block of each of the policy's segments in the arenas, by
-// address. Those of a graph are left out, since even their free blocks must stay.
-func (v Claim) Owned(arenas ...*Arena) (firsts []*Block) {
+// caches yields the policy's in the arenas. Those of a graph are left out, since even their free
+// blocks must stay.
+func (v Claim) caches(arenas []*Arena) iter.Seq[*ledger.Cache] {
 	i := slices.IndexFunc(v.h.policies, func(p namedPolicy) bool { return p.factory == v.factory })
-	for _, a := range arenas {
-		for c := range a.Caches() {
-			if (!a.Graph || a.keepsOnly != nil) && c.Owner.(*Cache).Policy == v.h.policies[i].Policy {
-				for s := range c.Segments() {
-					firsts = append(firsts, s.First())
+	return func(yield func(*ledger.Cache) bool) {
+		for _, a := range arenas {
+			for c := range a.Caches() {
+				if (!a.Graph || a.keepsOnly != nil) && c.Owner.(*Cache).Policy == v.h.policies[i].Policy && !yield(c) {
+					return
 				}
 			}
 		}
 	}
-	slices.SortFunc(firsts, func(a, b *Block) int { return cmp.Compare(a.Addr(), b.Addr()) })
+}
+
+func byAddress(a, b *Block) int { return cmp.Compare(a.Addr(), b.Addr()) }
+
+// Owned returns the first block of each of the policy's segments in the arenas, by address.
+func (v Claim) Owned(arenas ...*Arena) (firsts []*Block) {
+	for c := range v.caches(arenas) {
+		for s := range c.Segments() {
+			firsts = append(firsts, s.First())
+		}
+	}
+	slices.SortFunc(firsts, byAddress)
 	return firsts
 }
 
-// IdleSegments returns those of Owned that are one free block.
-func (v Claim) IdleSegments(arenas ...*Arena) []*Block {
-	return slices.DeleteFunc(v.Owned(arenas...), func(b *Block) bool {
-		return !b.Whole() || !CacheOf(b).IsFree(b) || v.Keeps(CacheOf(b).Arena, b.Addr(), b.End())
-	})
+// IdleSegments returns those of Owned that are one free block. Its cost does not grow with those in use.
+func (v Claim) IdleSegments(arenas ...*Arena) (idle []*Block) {
+	for c := range v.caches(arenas) {
+		for b := range c.IdleSegments {
+			if !v.Keeps(CacheOf(b).Arena, b.Addr(), b.End()) {
+				idle = append(idle, b)
+			}
+		}
+	}
+	slices.SortFunc(idle, byAddress)
+	return idle
 }

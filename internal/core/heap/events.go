@@ -104,9 +104,9 @@ func (v View) WatchFences(dev cudaext.Device) { v.h.fences.SetDevice(dev) }
 
 // FlushIfDue may run the user's code.
 func (h *Heap) FlushIfDue() {
-	h.mu.Lock()
+	h.mu.lockQuickly()
 	due := h.flushDue
-	h.mu.Unlock()
+	h.mu.unlockQuickly()
 	if due {
 		h.owner.Observer.Flush()
 	}

@@ -174,7 +174,7 @@ func (h *Heap) poll() error {
 
 func pollError(err error) error { return Failed("cualloc: polling pending frees", err) }
 
-// searchFurther follows a search of c that failed. A miss is never for want of a merge or a poll,
+// searchFurther follows a search of c that failed. A merge or a poll may save the miss,
 // so it does those and looks again, and then among what retired streams have left. It needs mu.
 func (h *Heap) searchFurther(c *Cache, size int64) (*Block, error) {
 	if c.newer != nil { // which has not been searched yet
@@ -188,13 +188,7 @@ func (h *Heap) searchFurther(c *Cache, size int64) (*Block, error) {
 		}
 	}
 	if h.fences.Busy() {
-		// If no event can add to this cache, the others only give a policy more to work with.
-		const othersAsked = 64
-		idle := othersAsked
-		if len(h.retiring) > 0 || slices.ContainsFunc(c.reach(new([4]*Cache)), (*Cache).HasPending) {
-			idle = math.MaxInt
-		}
-		if err := pollError(h.fences.PollSome(idle)); err != nil {
+		if err := pollError(h.fences.PollSome(h.worthAsking(c))); err != nil {
 			return nil, err
 		}
 	}
@@ -203,6 +197,17 @@ func (h *Heap) searchFurther(c *Cache, size int64) (*Block, error) {
 	}
 	h.ledger.Merge() // what those have parked
 	return h.find(c, size), nil
+}
+
+// worthAsking returns how many streams with nothing to deliver may be polled before a miss of c.
+func (h *Heap) worthAsking(c *Cache) int {
+	switch config := h.Settings(); {
+	case len(h.retiring) == 0 && !slices.ContainsFunc(c.reach(new([4]*Cache)), (*Cache).HasPending):
+		return 64 // no event can add to this cache; the others only give a policy more to work with
+	case config.AutoPages || config.ExpandableSegments:
+		return 256 // on an H100 so many queries take as long as the miss that they might save
+	}
+	return math.MaxInt // as PyTorch does
 }
 
 // reach returns the caches whose free blocks a request for c may take, the stream's own first.

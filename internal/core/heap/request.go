@@ -24,6 +24,8 @@ type Spec struct {
 	Scope  *Scope // or nil
 	Call   Call
 	Waiter *Waiter // of a WaitCall
+	// Recorded says that an observer listened when the request was made.
+	Recorded bool
 
 	goal      goal
 	holder    *holders.Holder // nil unless a stack was recorded
@@ -38,9 +40,10 @@ func plainSpec(size int64, s *Stream, scope *Scope) Spec {
 // flush, since a panic in that loses nothing before the buffer exists.
 func (h *Heap) Spec(size int64, s *Stream, scope *Scope) Spec {
 	spec := plainSpec(size, h.resolve(s), scope)
-	h.mu.Lock()
+	h.mu.lockQuickly()
 	interval, flush := h.stackInterval, h.flushDue
-	h.mu.Unlock()
+	spec.Recorded = h.recording
+	h.mu.unlockQuickly()
 	if flush {
 		h.FlushIfDue()
 	}
@@ -54,8 +57,8 @@ func (h *Heap) Spec(size int64, s *Stream, scope *Scope) Spec {
 		if scope != nil {
 			label = scope.Label
 		}
-		h.mu.Lock()
-		defer h.mu.Unlock()
+		h.mu.lockQuickly()
+		defer h.mu.unlockQuickly()
 		spec.holder = h.holders.Holder(label, stack)
 		if spec.holder.Stack != nil {
 			spec.unsampled = weight - 1

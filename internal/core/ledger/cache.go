@@ -23,6 +23,7 @@ type Cache struct {
 	holes     *blocks.Pool[Entry] // addresses with no memory behind them; nil until needed
 	backed    int64               // the sum over its segments
 	segments  map[*Segment]struct{}
+	least     int64 // no segment is smaller
 	space     *blocks.Space[Entry]
 
 	// Owner is the caller's own record of the cache.
@@ -61,6 +62,15 @@ func (c *Cache) holeList() *blocks.Pool[Entry] {
 // Segments yields the cache's, in any order.
 func (c *Cache) Segments() iter.Seq[*Segment] { return maps.Keys(c.segments) }
 
+// IdleSegments yields the free blocks that are a whole segment, smallest first.
+func (c *Cache) IdleSegments(yield func(*Block) bool) {
+	for b := range c.free.Ascending(c.least) {
+		if b.Whole() && !yield(b) {
+			return
+		}
+	}
+}
+
 // NumSegments returns how many it has.
 func (c *Cache) NumSegments() int { return len(c.segments) }
 
@@ -82,6 +92,9 @@ func (c *Cache) IsBacked(b *Block) bool { return b != nil && b.Data.State != Vac
 func (c *Cache) own(s *Segment) {
 	if c.segments == nil {
 		c.segments = map[*Segment]struct{}{}
+	}
+	if len(c.segments) == 0 || s.Size() < c.least {
+		c.least = s.Size()
 	}
 	c.segments[s] = struct{}{}
 	c.account.caches[c] = struct{}{}

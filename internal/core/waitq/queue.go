@@ -75,9 +75,13 @@ func (q *Queue) Close() {
 
 // Alloc returns a buffer of each size, otherwise as spec says.
 func (q *Queue) Alloc(ctx context.Context, spec heap.Spec, sizes []int64) ([]heap.Handle, error) {
-	c := &call{Queue: q, ctx: ctx, waiter: q.heap.NewWaiter(spec, sizes), sizes: sizes}
-	buffers, err := c.run()
-	c.waiter.Finish(buffers, err)
+	buffers, err := q.hit(spec, sizes)
+	if buffers == nil && err == nil {
+		sizes := slices.Clone(sizes) // so that the caller's can stay on its stack
+		c := &call{Queue: q, ctx: ctx, waiter: q.heap.NewWaiter(spec, sizes), sizes: sizes}
+		buffers, err = c.run()
+		c.waiter.Finish(buffers, err)
+	}
 	for i := 0; i < len(buffers) && err == nil; i++ {
 		_, err = q.heap.Prepare(buffers[i])
 		if err != nil {
@@ -86,6 +90,25 @@ func (q *Queue) Alloc(ctx context.Context, spec heap.Spec, sizes []int64) ([]hea
 		}
 	}
 	return buffers, err
+}
+
+// hit serves the usual call, of one size while nobody waits, as a plain hit. Otherwise it returns nil.
+func (q *Queue) hit(spec heap.Spec, sizes []int64) ([]heap.Handle, error) {
+	q.mu.Lock()
+	waiting := q.waiting
+	q.mu.Unlock()
+	if len(sizes) != 1 || waiting > 0 || spec.Recorded { // a record must show that the call could have waited
+		return nil, nil
+	}
+	spec.Size = sizes[0]
+	x, err := q.heap.FromCache(spec)
+	switch {
+	case err == nil:
+		return []heap.Handle{x}, nil
+	case errors.Is(err, heap.ErrNoRoom) || heap.Refusal(err) != nil:
+		return nil, nil
+	}
+	return nil, err
 }
 
 func (c *call) run() ([]heap.Handle, error) {

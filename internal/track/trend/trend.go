@@ -90,14 +90,16 @@ const (
 )
 
 // Recent is what the last steps took, above what was live at their start.
-type Recent struct{ bytes []int64 }
+type Recent struct{ bytes, sorted []int64 }
 
 // Add appends a step.
 func (r *Recent) Add(bytes int64) {
 	if len(r.bytes) == recentSteps {
-		r.bytes = slices.Delete(r.bytes, 0, 1)
+		oldest, _ := slices.BinarySearch(r.sorted, r.bytes[0])
+		r.bytes, r.sorted = slices.Delete(r.bytes, 0, 1), slices.Delete(r.sorted, oldest, oldest+1)
 	}
-	r.bytes = append(r.bytes, bytes)
+	i, _ := slices.BinarySearch(r.sorted, bytes)
+	r.bytes, r.sorted = append(r.bytes, bytes), slices.Insert(r.sorted, i, bytes)
 }
 
 // Typical returns the median, or 0 with no step.
@@ -105,10 +107,8 @@ func (r *Recent) Typical() int64 {
 	if len(r.bytes) == 0 {
 		return 0
 	}
-	return r.sorted()[len(r.bytes)/2]
+	return r.sorted[len(r.bytes)/2]
 }
-
-func (r *Recent) sorted() []int64 { return slices.Sorted(slices.Values(r.bytes)) }
 
 // IsOutlier reports whether a step is far above the typical one, and clearly above
 // nearly all of them: a first step or an earlier outlier must not hide it.
@@ -116,6 +116,6 @@ func (r *Recent) IsOutlier(bytes int64) bool {
 	if len(r.bytes) < leastSteps {
 		return false
 	}
-	high := r.sorted()[len(r.bytes)-2-len(r.bytes)/16]
+	high := r.sorted[len(r.bytes)-2-len(r.bytes)/16]
 	return bytes > r.Typical()*3/2 && bytes > high+high/4
 }
