@@ -16,35 +16,41 @@ type captureInfo struct {
 }
 
 func (g gpuInner) CaptureID(s Stream) (uint64, error) {
-	info, err := g.device.captureInfo(s)
-	switch {
-	case err != nil, info.status == captureStatusNone:
-		return 0, err
-	case info.status != captureStatusActive:
-		return math.MaxUint64, nil
-	}
-	return info.id + 1, nil // the header does not rule out an id of 0
+	f := frames.Get().(*frame)
+	defer frames.Put(f)
+	return g.device.captureID(s, &f.capture)
 }
 
-func (d *gpu) captureInfo(s Stream) (info captureInfo, err error) {
+// captureID has the driver write to out, which must be on the heap.
+func (d *gpu) captureID(s Stream, out *captureInfo) (uint64, error) {
 	if s <= LegacyStream || cuStreamGetCaptureInfo.addr == 0 {
-		return captureInfo{}, nil
+		out.status = captureStatusNone
+		return 0, nil
 	}
-	f := frames.Get().(*frame)
-	out := &f.capture
 	args := [...]uintptr{uintptr(s), uintptr(unsafe.Pointer(&out.status)), uintptr(unsafe.Pointer(&out.id)), uintptr(unsafe.Pointer(&out.graph)), 0, 0}
-	r := success
+	var r Result
+	var err error
 	if s == PerThreadStream { // it names a stream of the current context
 		err = d.run(cuStreamGetCaptureInfo, args[:]...)
 	} else {
 		r, err = d.runOnHandles(&d.captureNeedsContext, cuStreamGetCaptureInfo, args[:]...)
 	}
-	if r != success {
-		err = cuStreamGetCaptureInfo.wrap(r)
+	switch {
+	case r != success:
+		return 0, cuStreamGetCaptureInfo.wrap(r)
+	case err != nil, out.status == captureStatusNone:
+		return 0, err
+	case out.status != captureStatusActive:
+		return math.MaxUint64, nil
 	}
-	info = *out
-	frames.Put(f)
-	return info, err
+	return out.id + 1, nil // the header does not rule out an id of 0
+}
+
+func (d *gpu) captureInfo(s Stream) (captureInfo, error) {
+	f := frames.Get().(*frame)
+	defer frames.Put(f)
+	_, err := d.captureID(s, &f.capture)
+	return f.capture, err
 }
 
 func (gpuInner) Relax() (previous int32) {

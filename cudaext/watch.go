@@ -10,6 +10,7 @@ type madeStream struct {
 	maker     *gpu
 	mu        sync.Mutex // held over a question, so that the handle outlasts it
 	destroyed bool
+	answer    captureInfo
 }
 
 func forgetStream(s Stream) {
@@ -42,12 +43,12 @@ func (g gpuInner) Watch(s Stream) func() (uint64, error) {
 		return nil
 	}
 	_ = m.maker.drop()
-	return func() (uint64, error) {
+	return func() (id uint64, err error) {
 		m.mu.Lock()
-		defer m.mu.Unlock()
-		if m.destroyed {
-			return 0, nil
+		if !m.destroyed {
+			id, err = g.device.captureID(s, &m.answer)
 		}
-		return g.CaptureID(s)
+		m.mu.Unlock()
+		return id, err
 	}
 }

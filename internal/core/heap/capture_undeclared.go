@@ -81,13 +81,19 @@ func (h *Heap) askAbout(b *Block, named *Stream) (err error) {
 		own.unasked = append(own.unasked, b.Addr(), b.End())
 	}
 	if b.Data.Flags&ledger.Recorded != 0 {
-		err = errors.Join(err, h.askUsers(&b.Data.Uses))
+		if failure := h.askUsers(&b.Data.Uses); failure != nil {
+			err = errors.Join(err, failure)
+		}
 	}
 	return err
 }
 
 func (h *Heap) askUsers(uses *order.Uses[*Block]) (err error) {
-	uses.Each(func(q *queue) { err = cmp.Or(err, h.ask(q.Owner.(*Stream))) })
+	uses.Each(func(q *queue) {
+		if failure := h.ask(q.Owner.(*Stream)); err == nil {
+			err = failure
+		}
+	})
 	return err
 }
 

@@ -1,7 +1,6 @@
 package heap
 
 import (
-	"cmp"
 	"errors"
 
 	"github.com/cualloc/cualloc/blocks"
@@ -59,7 +58,10 @@ func (h *Heap) free(b *Block, named *Stream) (err error) {
 	if e.Flags&ledger.Recorded != 0 || h.fences.Paused { // other streams or a graph may still use it
 		graphs := h.retain(b)
 		fences, failure := h.fences.Enqueue(&e.Uses, b)
-		awaited, err = graphs+fences, cmp.Or(err, Failed("cualloc: the buffer is freed, but recording an event for it failed", failure))
+		awaited = graphs + fences
+		if failure != nil && err == nil {
+			err = Failed("cualloc: the buffer is freed, but recording an event for it failed", failure)
+		}
 	}
 	if e.Flags&ledger.Leased != 0 {
 		awaited += h.holdForImporters(b)

@@ -109,10 +109,11 @@ func (h *Heap) unlist(s *Stream) {
 
 // OwnStream takes over a stream that was just created, and will destroy it.
 func (h *Heap) OwnStream(handle cudaext.Stream) (s *Stream, err error) {
+	watch := h.calls.Watch(handle)
 	h.mu.Lock()
 	if !h.closed {
 		s = h.addStream(handle)
-		s.created = true
+		s.created, s.watch = true, watch
 	}
 	h.mu.Unlock()
 	if s == nil {
