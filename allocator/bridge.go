@@ -4,6 +4,7 @@ import (
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/bridge"
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/settings"
 )
 
 // Our other packages need some calls that a Go program does not.
@@ -27,6 +28,9 @@ func init() {
 		})
 		return handles
 	}
+	bridge.ShareLimit = func(a any, reserved int64) { a.(*Allocator).heap.ShareLimit(reserved) }
+	bridge.ChoosePages = func(a any, wanted bool) error { return a.(*Allocator).heap.ChoosePages(wanted) }
+	bridge.Settings = func(a any) *settings.Config { return a.(*Allocator).heap.Settings() }
 	bridge.StopTrace = func(a any) error {
 		if stop := a.(*Allocator).stopTrace.Swap(nil); stop != nil {
 			return (*stop)()

@@ -17,6 +17,8 @@ static int start(void (*callback)(int device)) {
 
 static int configure_all(const char *conf) { return STATUS_OF(cuallocGoTorchConfigure((char *)conf)); }
 
+static int share_limit(int device, int64_t reserved) { return STATUS_OF(cuallocGoTorchShareLimit(device, reserved)); }
+
 static int describe(int device, cualloc_torch_device *out) { return STATUS_OF(cuallocGoTorchDevice(device, out)); }
 
 static int available(int device, void *stream, int64_t *out) {
@@ -50,6 +52,7 @@ const cualloc_torch_api cualloc_torch_functions = {
     .last_error = cualloc_last_error,
     .start = start,
     .configure_all = configure_all,
+    .share_limit = share_limit,
     .device = describe,
     .available = available,
     .counters = counters,

@@ -6,8 +6,6 @@ package capi
 import "C"
 
 import (
-	"strconv"
-
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/bridge"
@@ -30,18 +28,10 @@ func ifInUse(device C.int, f func(*source) error) {
 //export cuallocGoTorchDevice
 func cuallocGoTorchDevice(device C.int, out *C.cualloc_torch_device) {
 	onDevice(device, func(s *source) error {
-		values := map[string]string{}
-		for _, each := range s.allocator.Settings() {
-			values[each.Key] = each.Value
-		}
-		fraction, err := strconv.ParseFloat(values[settings.KeyFraction], 64)
-		if err != nil { // it is off
-			fraction = 1
-		}
-		r := s.allocator.Reading()
+		config, total := bridge.Settings(s.allocator).Beside(0), s.allocator.Device().Info().TotalBytes
 		*out = C.cualloc_torch_device{
-			total_bytes: C.int64_t(r.TotalBytes), limit_bytes: C.int64_t(r.LimitBytes), fraction: C.double(fraction),
-			records_stacks: values["record_stacks"] != "off" || values["debug"] == "True",
+			total_bytes: C.int64_t(total), limit_bytes: C.int64_t(max(0, min(config.CeilingOn(total), total))),
+			fraction: C.double(config.Fraction), records_stacks: C.bool(config.Stacks != settings.StacksOff || config.Debug),
 		}
 		return nil
 	})
@@ -122,11 +112,11 @@ func cuallocGoTorchHolders(device C.int, lines **C.char) {
 	*lines = nil
 	ifInUse(device, func(s *source) error {
 		var list []holders.Summary
-		for _, h := range s.allocator.Holders() {
+		for _, h := range withoutSites(s.allocator.Holders()) {
 			list = append(list, holders.Summary(h))
 		}
 		if list != nil {
-			*lines = C.CString(inPythonWords.Replace(holders.Lines(list)))
+			*lines = C.CString(inPythonWords(holders.Lines(list)))
 		}
 		return nil
 	})

@@ -8,6 +8,7 @@ package bridge
 import (
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/heap"
+	"github.com/cualloc/cualloc/internal/settings"
 )
 
 var (
@@ -41,6 +42,15 @@ var (
 
 	// StreamHandles maps the ids that a snapshot gives the open streams to their handles.
 	StreamHandles func(a any) map[int64]cudaext.Stream
+
+	// ShareLimit counts what another allocator has reserved toward a's limit.
+	ShareLimit func(a any, reserved int64)
+
+	// ChoosePages makes the default policy's change to pages now, or holds it off.
+	ChoosePages func(a any, wanted bool) error
+
+	// Settings returns those in force.
+	Settings func(a any) *settings.Config
 
 	// StopTrace writes the rest of the trace that trace_file or RecordTrace began, and ends it,
 	// for a program that exits without Close. With no trace it does nothing.

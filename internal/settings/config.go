@@ -40,6 +40,7 @@ type Config struct {
 	Values
 	sources map[*key]string
 	total   int64 // the device's memory; 0 until OnDevice
+	beside  int64 // what another allocator has of the limit
 }
 
 // Load merges the environment and the strings in code, of which later ones win.
@@ -145,7 +146,7 @@ func (c *Config) Update(text string) (*Config, []Warning, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	next := &Config{Values: c.Values, sources: maps.Clone(c.sources), total: c.total}
+	next := &Config{Values: c.Values, sources: maps.Clone(c.sources), total: c.total, beside: c.beside}
 	warnings := l.warnings
 	taken := map[*key]bool{}
 	for _, k := range l.named {

@@ -53,10 +53,21 @@ func (v *Values) resolveShares(total int64) {
 // LimitOn returns the most that may be reserved on a device of total bytes: the lower of
 // memory_limit and the fraction, or math.MaxInt64 if neither is set.
 func (c *Config) LimitOn(total int64) int64 {
+	limit := c.Limit
 	if c.Fraction < 1 {
-		return min(c.Limit, int64(c.Fraction*float64(total)))
+		limit = min(limit, int64(c.Fraction*float64(total)))
 	}
-	return c.Limit
+	if limit >= total { // the device's free memory already allows for the other allocator
+		return limit
+	}
+	return max(limit-c.beside, 0)
+}
+
+// Beside returns c for an allocator that shares its limit with another, which has reserved so much.
+func (c *Config) Beside(reserved int64) *Config {
+	next := *c
+	next.beside = reserved
+	return &next
 }
 
 // CeilingOn returns the most that could be reserved with such a device to ourselves. It is

@@ -21,7 +21,7 @@ import torch
 
 from . import _hooks, _shim
 
-__all__ = ["install", "mark_step", "memory_stats", "metrics", "record_trace", "write_snapshot"]
+__all__ = ["configure", "install", "mark_step", "memory_stats", "metrics", "record_trace", "write_snapshot"]
 
 _Device: TypeAlias = torch.device | str | int | None
 _FILE_NAME = "libcualloc.so"
@@ -56,6 +56,13 @@ def install(library: str | os.PathLike[str] | None = None) -> None:
     shim.cualloc_shim_install(os.fsencode(path), os.fsencode(os.path.dirname(torch.__file__) + os.sep))
     _hooks.attach(shim)
     _installed = _Installed(shim, path)
+
+
+def configure(conf: str) -> None:
+    """Changes the settings that conf names, on every device. It takes cualloc's own keys as well as PyTorch's."""
+    if "\0" in conf:
+        raise ValueError("cualloc: the settings have a null byte")
+    _installation().shim.cualloc_shim_configure(conf.encode())
 
 
 def memory_stats(device: _Device = None) -> dict[str, int]:

@@ -1,42 +1,87 @@
-"""Wraps the two calls of PyTorch's that concern an allocator and do not reach it."""
+"""Wraps the calls of PyTorch's that concern an allocator and do not reach it."""
 
+import contextlib
 import ctypes
 import functools
+import multiprocessing.queues
 import os
+import pickle
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
+import torch.utils.dlpack
 
 # PyTorch returns these to their defaults whenever it is given settings that leave them out.
 _RESET_KEYS = ("max_split_size_mb", "garbage_collection_threshold", "roundup_power2_divisions")
 
 
 def attach(shim: ctypes.PyDLL) -> None:
-    for name in "_accelerator_setAllocatorSettings", "_cuda_cudaCachingAllocator_set_allocator_settings":
-        if hasattr(torch._C, name):  # it was renamed in 2.10
-            _forward_settings(shim, name)
-    _prepare_for_sending(shim)
-
-
-def _forward_settings(shim: ctypes.PyDLL, name: str) -> None:
-    original = getattr(torch._C, name)
-
-    @functools.wraps(original)
-    def set_settings(conf: str) -> None:
+    def configure(original: Callable[[str], None], conf: str) -> None:
         original(conf)
         named = conf + os.environ.get("CUALLOC_CONF", "").lower()  # the variable wins, and would warn
         resets = [f"{key}:off" for key in _RESET_KEYS if key not in named]
         shim.cualloc_shim_configure(",".join([*resets, conf]).encode())
 
-    setattr(torch._C, name, set_settings)
-
-
-def _prepare_for_sending(shim: ctypes.PyDLL) -> None:
-    original = torch.UntypedStorage._share_cuda_
-
-    @functools.wraps(original)
-    def share(storage: torch.UntypedStorage) -> Any:
+    def prepare(storage: torch.UntypedStorage) -> None:
         shim.cualloc_shim_prepare_to_send(ctypes.c_void_p(storage._cdata))
+
+    def send(original: Callable[..., Any], storage: torch.UntypedStorage) -> Any:
+        prepare(storage)
         return original(storage)
 
-    torch.UntypedStorage._share_cuda_ = share
+    def put(original: Callable[..., None], queue: object, obj: object, *args: Any, **options: Any) -> None:
+        """A queue sends on a thread of its own, where a move could lose what the caller writes next."""
+        if shim.cualloc_shim_has_pages():
+            with contextlib.suppress(Exception):  # that thread meets the same error, and reports it
+                _StorageFinder(prepare).dump(obj)
+        original(queue, obj, *args, **options)
+
+    def export(original: Callable[..., Any], data: torch.Tensor, *args: Any, **options: Any) -> Any:
+        """Sending may move a tensor, but not from under another library."""
+        result = original(data, *args, **options)
+        if data.is_cuda:
+            shim.cualloc_shim_note_export(ctypes.c_void_p(data.untyped_storage().data_ptr()))
+        return result
+
+    def replace(*_: Any) -> None:
+        raise RuntimeError("cualloc: it is PyTorch's allocator now; run this program without cualloc to use another")
+
+    _wrap(torch._C, "_accelerator_setAllocatorSettings", configure)
+    _wrap(torch._C, "_cuda_cudaCachingAllocator_set_allocator_settings", configure)
+    _wrap(torch._C, "_cuda_changeCurrentAllocator", replace)
+    _wrap(torch.UntypedStorage, "_share_cuda_", send)
+    _wrap(multiprocessing.queues.Queue, "put", put)
+    _wrap(multiprocessing.queues.JoinableQueue, "put", put)
+    _wrap(torch.Tensor, "__dlpack__", export)
+    _wrap(torch.utils.dlpack, "to_dlpack", export)
+    _wrap(torch, "to_dlpack", export)
+    interface = torch.Tensor.__cuda_array_interface__
+    torch.Tensor.__cuda_array_interface__ = property(functools.partial(export, interface.fget), doc=interface.__doc__)
+
+
+class _StorageFinder(pickle.Pickler):
+    """Calls a function with each CUDA storage that sending an object would send. It writes nothing."""
+
+    def __init__(self, found: Callable[[torch.UntypedStorage], None]) -> None:
+        super().__init__(self, pickle.HIGHEST_PROTOCOL)
+        self._found = found
+
+    def write(self, _data: object) -> None:
+        pass
+
+    def reducer_override(self, obj: Any) -> Any:
+        storage = obj._untyped_storage if isinstance(obj, torch.TypedStorage) else obj
+        if isinstance(storage, torch.UntypedStorage):
+            if storage.is_cuda:
+                self._found(storage)
+        elif isinstance(obj, torch.Tensor) or type(obj) not in ForkingPickler._extra_reducers:  # type: ignore[attr-defined]
+            return NotImplemented
+        return int, ()  # in place of what only multiprocessing can pickle, such as an event
+
+
+def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+    """Passes calls to the wrapper, with the original first. Not every release has every name."""
+    if original := getattr(owner, name, None):
+        setattr(owner, name, functools.wraps(original)(lambda *args, **options: wrapper(original, *args, **options)))

@@ -208,6 +208,10 @@ void cualloc_shim_overflow(int device, cualloc_torch_stat *bytes) {
   shim::for_python([&] { *bytes = shim::counters::overflow(device); });
 }
 
+int cualloc_shim_has_pages() { return shim::sending::has_pages(); }
+
+void cualloc_shim_note_export(const void *ptr) { shim::buffers::note_export(ptr); }
+
 void cualloc_shim_prepare_to_send(c10::StorageImpl *storage) {
   shim::for_python([&] { shim::sending::prepare(*storage); });
 }

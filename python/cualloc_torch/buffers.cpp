@@ -43,9 +43,9 @@ void *allocate(size_t size, Device device, cudaStream_t stream) {
   void *ptr = library::api.malloc(size, device, stream);
   if (!ptr) return shortage::borrow_or_throw(size, device, stream);
 
-  Buffer buffer{device, pools::latest_capture, stream, nullptr};
+  Buffer buffer{device, false, history::on || settings::records_stacks(device), pools::latest_capture, stream, nullptr};
   if (history::on) buffer.context = history::note_allocation(device, ptr);
-  if (history::on || settings::records_stacks(device)) history::label(device, ptr);
+  if (buffer.labelled) history::label(device, ptr);
   {
     std::lock_guard lock(mutex);
     table.emplace(ptr, std::move(buffer));
@@ -88,6 +88,18 @@ void record_stream(const c10::DataPtr &data, c10::cuda::CUDAStream stream) {
     c10::DeviceGuard guard(stream.device());  // a default stream's handle does not say whose it is
     library::api.record_stream(ptr, stream.stream());
   });
+}
+
+void note_export(const void *ptr) {
+  std::lock_guard lock(mutex);
+  if (auto entry = table.find(ptr); entry != table.end()) entry->second.exported = true;
+}
+
+void label_the_rest(const char *label) {
+  std::lock_guard lock(mutex);
+  for (auto &[ptr, buffer] : table) {
+    if (!std::exchange(buffer.labelled, true)) library::api.label(buffer.device, const_cast<void *>(ptr), label);
+  }
 }
 
 std::optional<Buffer> find(const void *ptr) {

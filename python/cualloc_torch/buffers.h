@@ -9,6 +9,8 @@ namespace shim::buffers {
 
 struct Buffer {
   Device device;
+  bool exported;            // another library has been given its address
+  bool labelled;            // the library has a name for it
   uint32_t latest_capture;  // at its allocation
   cudaStream_t stream;
   Context context;
@@ -23,6 +25,11 @@ void *allocate(size_t size, Device device, cudaStream_t stream);
 void release(void *ptr);
 
 void record_stream(const c10::DataPtr &data, c10::cuda::CUDAStream stream);
+
+void note_export(const void *ptr);
+
+// Gives the label to each live buffer that has none.
+void label_the_rest(const char *label);
 
 std::optional<Buffer> find(const void *ptr);
 

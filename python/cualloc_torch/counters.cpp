@@ -10,6 +10,7 @@ namespace {
 struct Earlier {
   DeviceStats stats;  // the peaks until the last change of side, and the totals at their last reset
   int64_t overflow_peak = 0, failures = 0;
+  int64_t reserved_natively = 0;  // as the library was last told
 };
 
 std::mutex mutex;
@@ -54,20 +55,24 @@ DeviceStats sum(Device device, const cualloc_torch_counters &ours) {
   return all;
 }
 
-void save_peaks(Device device) {
+void hand_over(Device device) {
   cualloc_torch_counters ours;
   if (library::api.counters(device, true, &ours) != 0) return;  // a free in a forked child must not throw
   DeviceStats all = sum(device, ours);
   native->resetPeakStats(device);
   each_stat(earlier[device].stats, all, [](auto &saved, auto &now) { saved.peak = std::max(saved.peak, now.peak); });
   earlier[device].overflow_peak = std::max(earlier[device].overflow_peak, ours.overflow_bytes.peak);
+
+  int64_t reserved = all.reserved_bytes[0].current - ours.reserved_bytes[0].current;
+  if (reserved != earlier[device].reserved_natively) library::api.share_limit(device, reserved);
+  earlier[device].reserved_natively = reserved;
 }
 
 }  // namespace
 
 void change_side(Side to) {
   std::lock_guard lock(mutex);
-  for (Device device = 0; device < library::device_count; device++) save_peaks(device);
+  for (Device device = 0; device < library::device_count; device++) hand_over(device);
   side = to;
 }
 
@@ -94,6 +99,16 @@ cualloc_torch_stat overflow(Device device) {
 void count_failure(Device device) {
   std::lock_guard lock(mutex);
   earlier[device].failures++;
+}
+
+void without_counting_waits(void (*call)()) {
+  std::vector<int64_t> before;
+  for (Device device = 0; device < library::device_count; device++) before.push_back(native->getDeviceStats(device).num_sync_all_streams);
+  call();
+  std::lock_guard lock(mutex);
+  for (Device device = 0; device < library::device_count; device++) {
+    earlier[device].stats.num_sync_all_streams += native->getDeviceStats(device).num_sync_all_streams - before[device];
+  }
 }
 
 void reset_peaks(Device device) {

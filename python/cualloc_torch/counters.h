@@ -1,7 +1,8 @@
 // The counters of both allocators as one.
 //
 // The sum of two peaks overstates. So whenever the work passes from one allocator to the other,
-// the sum is saved and both peaks are reset: in between, only one of them moves.
+// the sum is saved and both peaks are reset: in between, only one of them moves. The library also
+// learns then how much of its limit native has.
 #pragma once
 
 #include "library.h"
@@ -22,6 +23,8 @@ inline void use(Side to) {
 DeviceStats read(Device device);
 cualloc_torch_stat overflow(Device device);
 void count_failure(Device device);
+// Keeps what a call into native adds to num_sync_all_streams out of the sum.
+void without_counting_waits(void (*call)());
 void reset_peaks(Device device);
 void reset_totals(Device device);
 

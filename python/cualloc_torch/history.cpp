@@ -6,6 +6,7 @@
 #include <mutex>
 #include <set>
 
+#include "buffers.h"
 #include "interpreter.h"
 #include "settings.h"
 
@@ -67,6 +68,8 @@ void record(bool enabled, cca::CreateContextFn create, size_t max_entries, When 
   recorder = create;
   when = enabled ? from : When::NEVER;
   on = enabled;
+  // Or an error would recommend the history, for want of names.
+  if (enabled) buffers::label_the_rest("(made before the history was turned on)");
 }
 
 Context note_allocation(Device device, void *ptr) {

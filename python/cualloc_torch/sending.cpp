@@ -14,6 +14,14 @@ constexpr char kAvoidPages[] = ", or set expandable_segments:False in CUALLOC_CO
 
 }  // namespace
 
+bool has_pages() noexcept {
+  cualloc_torch_counters counters;
+  for (Device device = 0; device < library::device_count; device++) {
+    if (library::api.counters(device, false, &counters) == 0 && counters.has_pages) return true;
+  }
+  return false;
+}
+
 void prepare(c10::StorageImpl &storage) {
   void *ptr = storage.data_ptr().get();
   auto buffer = buffers::find(ptr);
@@ -21,6 +29,7 @@ void prepare(c10::StorageImpl &storage) {
   if (!buffer || storage.data_ptr().get_deleter() != buffers::release || !library::placement(buffer->device, ptr).on_pages) return;
   TORCH_CHECK(pools::latest_capture_of_a_live_graph() <= buffer->latest_capture && !pools::capturing(), kOnPages,
               ", and it cannot move since a CUDA graph may use its address. Send a clone", kAvoidPages);
+  TORCH_CHECK(!buffer->exported, kOnPages, ", and it cannot move since another library has its address. Send a clone", kAvoidPages);
 
   c10::DeviceGuard guard(storage.device());
   cudaStream_t stream = c10::cuda::getCurrentCUDAStream(buffer->device).stream();

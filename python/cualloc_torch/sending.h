@@ -11,6 +11,9 @@ namespace shim::sending {
 // Whether a tensor has been sent.
 inline std::atomic<bool> any;
 
+// Whether any device has pages. It is false in a forked child, which can send nothing.
+bool has_pages() noexcept;
+
 // Pages have no handle, so this moves a storage that lies on them to a segment of native's.
 void prepare(c10::StorageImpl &storage);
 

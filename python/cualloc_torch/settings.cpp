@@ -1,5 +1,7 @@
 #include "settings.h"
 
+#include <c10/core/DeviceGuard.h>
+
 #include <algorithm>
 #include <cmath>
 #include <mutex>
@@ -52,10 +54,11 @@ void refresh(Device device) {
 void share_limit(Device device) {
   if (!known[device].fresh) refresh(device);
   int64_t limit = known[device].limit_bytes, total = known[device].total_bytes;
-  if (limit == total && native_limits[device] == 0) return;
   if (limit < total) limit = std::max<int64_t>(limit - library::counters(device).reserved_bytes[0].current, 0);
   int64_t before = native_limits[device].exchange(limit + 1);
-  if (before != limit + 1) native->setMemoryFraction(static_cast<double>(limit) / total, device);
+  if (before == limit + 1) return;
+  c10::DeviceGuard guard(c10::Device(c10::kCUDA, device));  // some releases change the device
+  native->setMemoryFraction(static_cast<double>(limit) / total, device);
 }
 
 }  // namespace shim::settings

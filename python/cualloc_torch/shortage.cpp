@@ -82,14 +82,18 @@ void relieve(int device) noexcept {
 
 void *borrow_or_throw(size_t size, Device device, cudaStream_t stream) {
   int status = library::api.last_status();
-  if (status != library::kOutOfMemory) library::check(status);
+  constexpr size_t kLargest = size_t{1} << 60;  // the library calls more than this invalid
+  if (status != library::kOutOfMemory && size <= kLargest) library::check(status);
   // Programs that retry with a smaller batch look for PyTorch's opening words.
   std::string message = std::string("CUDA out of memory. ") + library::api.last_error(), ignored;
   if (history::on) history::note_failure(device);
   if (void *ptr = pools::any_lent(device) ? try_natively(size, device, stream, ignored) : nullptr) return ptr;
+  DeviceStats stats = counters::read(device);
+  c10::reportOutOfMemoryToProfiler(size, stats.allocated_bytes[0].current, stats.reserved_bytes[0].current, c10::Device(c10::kCUDA, device));
   if (int64_t reserved = reserved_natively(device)) {
     message += "\nPools:     " + mib(reserved) +
-               " of what others hold is for this program's CUDA graphs, MemPools and sent tensors. Delete those that are no longer needed.";
+               " is reserved for this program's CUDA graphs, MemPools and sent tensors. It counts above as held by others, and is taken"
+               " off any limit. Delete those that are no longer needed.";
   }
   fail(size, device, message);
 }
@@ -126,7 +130,7 @@ void empty_caches() {
   if (library::device_count == 0) return;
   if (sending::any) sending::reclaim();
   empty_ours();
-  empty_native();
+  counters::without_counting_waits(empty_native);  // the program asked once
 }
 
 void observe(cca::OutOfMemoryObserver observer) {

@@ -78,7 +78,9 @@ typedef struct {
   int (*start)(void (*relieve)(int device));
   /* Changes the settings of every device, also of those that are opened later. */
   int (*configure_all)(const char *conf);
-  /* Opens the device. */
+  /* Opens the device, and counts what PyTorch's own allocator has reserved toward its limit. */
+  int (*share_limit)(int device, int64_t reserved);
+  /* Opens the device. The limit is for both allocators. */
   int (*device)(int device, cualloc_torch_device *out);
   /* Opens the device, and gives the largest size that an allocation would get. */
   int (*available)(int device, void *stream, int64_t *out);

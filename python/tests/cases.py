@@ -1,4 +1,4 @@
-"""Programs that use real PyTorch on the mock runtime. The argument names one; test_torch.py runs each in a process.
+"""Programs that use real PyTorch on the mock runtime. test_torch.py runs each in a process.
 
 PyTorch's own kernels cannot run there, so they keep to copies and matrix products.
 """
@@ -6,21 +6,13 @@ PyTorch's own kernels cannot run there, so they keep to copies and matrix produc
 import ctypes
 import os
 import signal
-import sys
 import tempfile
-import unittest
 from pathlib import Path
 
 import torch
+from forked import MIB, check, empty
 
 import cualloc_torch
-
-MIB = 1 << 20
-check = unittest.TestCase()
-
-
-def empty(mib):
-    return torch.empty(mib * MIB, dtype=torch.uint8, device="cuda")
 
 
 def counter(name):
@@ -212,8 +204,3 @@ def dlpack():
         check.assertEqual((os.waitpid(child, 0)[1], live()), (0, 1))
         del x
         check.assertEqual(live(), 0)
-
-
-if __name__ == "__main__":
-    globals()[sys.argv[1]]()
-    check.assertEqual(ctypes.CDLL("libcuda.so.1").mockTakeViolations(ctypes.create_string_buffer(1), 1), 0)

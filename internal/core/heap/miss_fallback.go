@@ -28,6 +28,8 @@ type fallback struct {
 	to    *Factory // nil without the setting, or once it has been tried
 	pages Policy   // nil before the change
 	tries int
+	// heldOff keeps to while the program wants no pages.
+	heldOff *Factory
 	// news is the outcome, until a caller that holds no lock has told the owner.
 	news atomic.Pointer[error]
 }

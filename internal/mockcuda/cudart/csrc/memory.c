@@ -20,9 +20,22 @@ cudaError_t cudaMalloc(void **out, size_t size) {
 
 // Both frees wait for the device, and engines rely on that.
 
-cudaError_t cudaFree(void *address) {
+static cudaError_t free_on_this_device(void *address) {
   if (address) TRY(cudaDeviceSynchronize());
   FORWARD(address ? cuMemFree((CUdeviceptr)address) : CUDA_SUCCESS);
+}
+
+// PyTorch empties the caches of all devices from whichever is current.
+cudaError_t cudaFree(void *address) {
+  CUmemorytype type;
+  int current, owner;
+  cudaGetDevice(&current);
+  if (!address || mockMemoryAt(address, 0, &type, &owner) != CUDA_SUCCESS || type != CU_MEMORYTYPE_DEVICE || owner == current)
+    return free_on_this_device(address);
+  TRY(cudaSetDevice(owner));
+  cudaError_t result = free_on_this_device(address);
+  TRY(cudaSetDevice(current));
+  return result;
 }
 
 cudaError_t cudaFreeHost(void *address) {
