@@ -22,7 +22,7 @@ func (s *Scope) SetLimit(bytes int64) error { return s.scope.SetLimit(bytes) }
 // overQuota explains the refusal of a quota, counts it and tells the observers.
 func (a *Allocator) overQuota(over *heap.QuotaError) error {
 	f := survey.Refusal(&a.heap, over)
-	a.heap.CountFailure(nil, string(oom.Limit), f.Free)
+	a.heap.CountRefusal(over)
 	if fault.IsSticky(f.NoFree) {
 		return heap.Failed("cualloc: asking for free memory", f.NoFree)
 	}

@@ -24,7 +24,7 @@ type StepReport struct {
 type Growth struct {
 	BytesPerStep int64
 	Steps        int64 // for how many it has been seen
-	StepsLeft    int64 // until a typical step no longer fits, at this rate
+	StepsLeft    int64 // until a typical step no longer fits the device or a holder's quota, at this rate
 	// Holders are those that grow, fastest first. Their Bytes and Buffers are what they
 	// hold now.
 	Holders []Holder
@@ -55,7 +55,7 @@ func (a *Allocator) MarkStep() StepReport {
 	a.overflow.EndStep()
 	if r.Growth != nil {
 		if o, err := a.heap.Headroom(); err == nil {
-			r.Growth.StepsLeft = max(0, o.Available-r.Typical) / r.Growth.BytesPerStep
+			r.Growth.StepsLeft = min(max(0, o.Available-r.Typical)/r.Growth.BytesPerStep, a.heap.StepsWithinQuotas(r.Growth.Rates))
 		}
 	}
 	if r.NewGrowth {

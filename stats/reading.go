@@ -26,6 +26,9 @@ type Reading struct {
 	// Quotas are those of the open scopes, in the order of their labels. Scopes that share a
 	// label are added up.
 	Quotas []Quota
+	// RefusalsByLabel counts the errors of quotas, for each label that has had one. They are also
+	// among the failures of cause "limit".
+	RefusalsByLabel map[string]int64
 }
 
 // Quota is the limit of a scope, and the live bytes of it and the scopes inside it.

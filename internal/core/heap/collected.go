@@ -39,7 +39,7 @@ func (x Handle) MarkCollected(reachable func() bool) error {
 		if b.Data.Flags&(ledger.Collected|ledger.Kept) != 0 {
 			return errorf(ErrForeign, "%v are the collector's already, or another library's", x)
 		}
-		b.Data.Flags |= ledger.Collected
+		rebook(b, func() { b.Data.Flags |= ledger.Collected })
 		h.collected[b] = reachable
 		return nil
 	})
@@ -99,13 +99,6 @@ func (h *Heap) Collect(u pressure.Urgency) bool { return h.Pressure.Collector.Co
 // CollectFor is Collect if that could make room in a quota.
 func (h *Heap) CollectFor(over *QuotaError) bool {
 	var useful bool
-	h.Read(func(View) {
-		if len(h.collected) > 0 && over.Rounded <= over.LimitBytes {
-			over.Scope.Blocks(func(b *Block) bool {
-				useful = b.Data.Flags&ledger.Collected != 0
-				return !useful
-			})
-		}
-	})
+	h.Read(func(View) { useful = over.Scope.quota.collected > 0 && over.Rounded <= over.LimitBytes })
 	return useful && h.Collect(pressure.Rationed)
 }

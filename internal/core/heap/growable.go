@@ -180,7 +180,7 @@ func (h *Heap) freeGrowable(g *Growable) (err error) {
 	g.freed, g.Length, g.cuts = true, 0, nil
 	delete(h.growables, g)
 	if b := g.body; b != nil {
-		h.chargeQuota(g.Spec.Scope, -ChargeOf(b))
+		g.Spec.Scope.book(b, -1)
 		b.Data.Uses, g.anchor.Data.Uses = g.anchor.Data.Uses, b.Data.Uses
 		b.Data.Flags |= ledger.Recorded
 		g.body = nil

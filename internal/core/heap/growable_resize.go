@@ -112,12 +112,12 @@ func (h *Heap) extend(g *Growable, length int64) bool {
 
 // setLength moves the end of the body, into a free block or leaving one. It needs mu.
 func (h *Heap) setLength(g *Growable, length int64) {
-	c, old, before := g.Cache, g.body, g.bodySize()
+	c, old := g.Cache, g.body
 	size := units.RoundUp(length, ledger.Alignment)
 	if h.recording {
 		h.emit(Event{Op: Resized, Block: &g.anchor, Bytes: length})
 	}
-	h.chargeQuota(g.Spec.Scope, g.charge(size)-g.charge(before))
+	g.Spec.Scope.book(old, -1)
 	switch {
 	case old == nil:
 		g.body = h.ledger.Place(&c.Cache, g.next(), size, length, false)
@@ -131,6 +131,7 @@ func (h *Heap) setLength(g *Growable, length int64) {
 	default:
 		g.body = h.resizeBlock(old, size, length)
 	}
+	g.Spec.Scope.book(g.body, 1)
 	g.Length = length
 }
 

@@ -16,7 +16,7 @@ func (x Handle) Keep() error {
 		if err := x.checkFreeable(); err != nil {
 			return err
 		}
-		b.Data.Flags = b.Data.Flags&^ledger.Collected | ledger.Kept
+		rebook(b, func() { b.Data.Flags = b.Data.Flags&^ledger.Collected | ledger.Kept })
 		delete(h.collected, b)
 		return nil
 	})

@@ -92,6 +92,7 @@ type Heap struct {
 	holders       holders.Table
 	stackInterval int64                  // bytes between recorded stacks; 0 records none
 	quotas        map[*quota]struct{}    // of open scopes
+	refusals      map[string]int64       // by quotas, for each label that has had one
 	collected     map[*Block]func() bool // to whether the program can still reach it
 	growables     map[*Growable]struct{} // those not freed
 	donors        []*Growable            // those that may have idle pages or an empty region
@@ -147,6 +148,7 @@ func (h *Heap) Init(dev, watched cudaext.Device, config *settings.Config, owner 
 	h.streams, h.retiring = map[cudaext.Stream]*Stream{}, map[*queue]*Stream{}
 	h.captures, h.collected = map[*queue]*Arena{}, map[*Block]func() bool{}
 	h.growables, h.quotas = map[*Growable]struct{}{}, map[*quota]struct{}{}
+	h.refusals = map[string]int64{}
 	h.adopted.known = map[adoptedKey]weak.Pointer[Stream]{}
 	h.unowned = &Stream{heap: h, id: noStream}
 	h.config.Store(config)

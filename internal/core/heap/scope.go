@@ -80,7 +80,7 @@ func (s *Scope) join(b *Block) {
 		s.newest.Data.Note.Newer = b
 	}
 	s.newest = b
-	s.heap.chargeQuota(s, b.Size())
+	s.book(b, 1)
 }
 
 func leaveScope(b *Block) {
@@ -96,7 +96,7 @@ func leaveScope(b *Block) {
 	if n.Older != nil {
 		n.Older.Data.Note.Newer = n.Newer
 	}
-	s.heap.chargeQuota(s, -b.Size())
+	s.book(b, -1)
 	n.Scope, n.Newer, n.Older = nil, nil, nil
 }
 
@@ -113,13 +113,15 @@ func (x Handle) SetLabel(label string) error {
 				return nil
 			}
 		}
-		if ledger.HolderOf(b) == nil {
-			h.addNote(b, h.holders.Holder(nil, nil), 0, nil)
-		}
-		n := b.Data.Note
-		to := h.holders.Holder(h.holders.Label(nil, label), n.Holder.Stack)
-		n.Holder.MoveTo(to, b.Size(), n.Unsampled)
-		n.Holder = to
+		rebook(b, func() {
+			if ledger.HolderOf(b) == nil {
+				h.addNote(b, h.holders.Holder(nil, nil), 0, nil)
+			}
+			n := b.Data.Note
+			to := h.holders.Holder(h.holders.Label(nil, label), n.Holder.Stack)
+			n.Holder.MoveTo(to, b.Size(), n.Unsampled)
+			n.Holder = to
+		})
 		return nil
 	})
 }
@@ -133,10 +135,10 @@ func (s *Scope) Escape(x Handle) error {
 		g := CacheOf(b).Growable
 		switch {
 		case g != nil && g.Spec.Scope == s && !s.closed:
-			h.chargeQuota(g.Spec.Scope, -g.charge(g.Length))
+			s.book(g.body, -1)
 			h.emitIfRecording(Escaped, b)
 			g.joinScope(s.Parent)
-			h.chargeQuota(g.Spec.Scope, g.charge(g.Length))
+			s.Parent.book(g.body, 1)
 			return nil
 		case ScopeOf(b) != s:
 			return errorf(ErrForeign, "%v are not in scope %q", x, s.Label.Name)

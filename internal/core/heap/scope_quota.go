@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/cualloc/cualloc/internal/track/holders"
 	"github.com/cualloc/cualloc/stats"
 )
 
@@ -20,6 +21,13 @@ type quota struct {
 	outer       *quota
 	waiter      *Waiter // to wake, once, when used falls
 	scope       *Scope
+
+	// A tenant may be refused without end, so what a refusal needs is kept up, and not found by a walk.
+	held      map[*holders.Holder]holders.Amount
+	latest    holders.Holding // not yet in held, which saves a lookup
+	collected int64           // buffers that the Go collector has
+
+	peak, lastPeak int64 // of used, in this step of the program's loop and in the last
 }
 
 // QuotaError is the error of a request that a quota refuses. It costs little to make, and
@@ -75,7 +83,7 @@ func (s *Scope) underQuota() bool { return s != nil && s.quota != nil }
 
 // addQuota needs mu.
 func (s *Scope) addQuota() {
-	h, q := s.heap, &quota{outer: s.quota, scope: s}
+	h, q := s.heap, &quota{outer: s.quota, scope: s, held: map[*holders.Holder]holders.Amount{}}
 	for _, inner := range s.tree() {
 		if inner.quota == q.outer {
 			inner.quota = q
@@ -84,8 +92,9 @@ func (s *Scope) addQuota() {
 		}
 	}
 	for b := range s.Blocks {
-		q.used += ChargeOf(b)
+		q.book(b, 1)
 	}
+	h.refusals[s.Label.Name] += 0
 	h.quotas[q] = struct{}{}
 }
 
@@ -144,30 +153,6 @@ func (h *Heap) checkQuota(s *Scope, requested, n int64) error {
 	return nil
 }
 
-// ChargeOf returns what a live block counts toward a quota.
-func ChargeOf(b *Block) int64 {
-	if g := CacheOf(b).Growable; g != nil {
-		return g.charge(b.Size())
-	}
-	return b.Size()
-}
-
-// chargeQuota adds n, of either sign, to the use of the scope, which may be nil. A block is
-// charged its size when it joins a scope, and credited its size when it leaves. It needs mu.
-func (h *Heap) chargeQuota(s *Scope, n int64) {
-	h.assertMuHeld()
-	if s == nil {
-		return
-	}
-	for q := s.quota; q != nil; q = q.outer {
-		q.used += n
-		if q.waiter != nil && n < 0 {
-			q.waiter.wake()
-			q.waiter = nil
-		}
-	}
-}
-
 // Quotas yields the scopes that have one and their limits, in any order.
 func (v View) Quotas(yield func(*Scope, int64) bool) {
 	for q := range v.h.quotas {
@@ -194,26 +179,4 @@ func (v View) QuotasByLabel() (list []stats.Quota) {
 	}
 	slices.SortFunc(list, func(a, b stats.Quota) int { return cmp.Compare(a.Label, b.Label) })
 	return list
-}
-
-// checkQuotas recomputes the use of each. It needs mu.
-func (h *Heap) checkQuotas() error {
-	has := map[*quota]int64{}
-	for b := range h.ledger.LiveBlocks {
-		s := ScopeOf(b)
-		if g := CacheOf(b).Growable; g != nil {
-			s = g.Spec.Scope
-		}
-		for ; s != nil; s = s.Parent {
-			if s.hasQuota() {
-				has[s.quota] += ChargeOf(b)
-			}
-		}
-	}
-	for q := range h.quotas {
-		if q.used != has[q] {
-			return fmt.Errorf("the quota of scope %q counts %d bytes and has %d", q.scope.Label.Name, q.used, has[q])
-		}
-	}
-	return nil
 }

@@ -1,7 +1,10 @@
 package heap
 
 import (
+	"maps"
+
 	"github.com/cualloc/cualloc/internal/core/ledger"
+	"github.com/cualloc/cualloc/internal/oom"
 	"github.com/cualloc/cualloc/internal/track/holders"
 	"github.com/cualloc/cualloc/internal/track/steps"
 	"github.com/cualloc/cualloc/stats"
@@ -53,6 +56,7 @@ func (h *Heap) Reading() stats.Reading {
 	graphs, _ := h.graphBytes()
 	r.Stats, r.SmallGraphBytes, r.Quotas = s, graphs[ledger.Small], h.View().QuotasByLabel()
 	r.LimitBytes, r.BytesByLabel = max(0, min(h.ledger.Rules.Ceiling, h.info.TotalBytes)), map[string]int64{"": 0}
+	r.RefusalsByLabel = maps.Clone(h.refusals)
 	for _, held := range h.holdings() {
 		if held.Bytes > 0 {
 			r.BytesByLabel[held.Key().Label] += held.Bytes
@@ -92,18 +96,26 @@ func (h *Heap) EndStep() steps.End {
 	defer h.mu.Unlock()
 	h.emit(Event{Op: StepEnded})
 	peak, dropped := h.ledger.EndStep()
+	for q := range h.quotas {
+		q.lastPeak, q.peak = q.peak, q.used
+	}
 	return steps.End{Live: h.ledger.Live(), Peak: peak, Dropped: dropped, Holdings: h.holdings()}
 }
 
-// CountFailure counts an out-of-memory error, at which so much was free on the device. r is nil
-// for the refusal of a quota, since whoever reads of that failure would blame the device.
+// CountRefusal counts the error of a quota. No observer hears of it, since whoever reads of that
+// failure would blame the device.
+func (h *Heap) CountRefusal(over *QuotaError) {
+	h.mu.lockQuickly()
+	defer h.mu.unlockQuickly()
+	h.ledger.CountFailures(string(oom.Limit), 1)
+	h.refusals[over.Label]++
+}
+
+// CountFailure counts an out-of-memory error, at which so much was free on the device.
 func (h *Heap) CountFailure(r *Request, cause string, free int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.ledger.CountFailures(cause, 1)
-	if r == nil {
-		return
-	}
 	h.emit(Event{Op: OutOfMemory, Spec: &r.Spec, Arena: r.Cache.Arena, Bytes: free})
 	h.deny(Exhausted, r.Spec)
 	if r.Spec.Waiter != nil {

@@ -101,27 +101,18 @@ func counters(v heap.View, config *settings.Config) oom.Figures {
 	return f
 }
 
-// Refusal takes the figures of a request that a quota refused. Unlike [Failure] it walks only the
-// scope's blocks and holds up no miss, since a tenant may fail without end.
+// Refusal takes the figures of a request that a quota refused. Unlike [Failure] it walks no
+// blocks and holds up no miss, since a tenant may fail without end.
 func Refusal(h *heap.Heap, over *heap.QuotaError) (f oom.Figures) {
 	free, noFree := h.Device().FreeMemory()
-	held := map[*holders.Holder]holders.Amount{}
-	h.Read(func(v heap.View) {
-		f = counters(v, h.Settings())
-		for b := range over.Scope.Blocks {
-			held[ledger.HolderOf(b)] = held[ledger.HolderOf(b)].Plus(holders.Amount{Buffers: 1, Bytes: heap.ChargeOf(b)})
-		}
-	})
+	var holdings []holders.Holding
+	h.Read(func(v heap.View) { f, holdings = counters(v, h.Settings()), v.HoldingsIn(over) })
 	f.Requested, f.Rounded, f.GrowsTo, f.Quota = over.Requested, over.Rounded, over.GrowsTo, &over.Quota
 	f.Free, f.NoFree = free, noFree
 	if noFree != nil {
 		f.Free = max(f.Total-f.Reserved, 0)
 	}
 	f.Outside = max(f.Total-f.Free-f.Reserved, 0)
-	var holdings []holders.Holding
-	for holder, amount := range held {
-		holdings = append(holdings, holders.Holding{Holder: holder, Amount: amount})
-	}
 	f.Holders = holders.Summarize(holdings)
 	return f
 }

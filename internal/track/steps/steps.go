@@ -40,6 +40,7 @@ type Report struct {
 type Growth struct {
 	BytesPerStep, Steps, StepsLeft int64
 	Holders                        []holders.Summary
+	Rates                          map[*holders.Holder]float64 // bytes a step, of those that grow
 }
 
 func (g *Growth) String() string {
@@ -129,13 +130,13 @@ func (t *Tracker) sample(e End) *Growth {
 	var perStep float64
 	var steps int64
 	var rates []holders.Holding
-	held := map[holders.Summary]holders.Amount{}
+	held, byHolder := map[holders.Summary]holders.Amount{}, map[*holders.Holder]float64{}
 	for _, h := range e.Holdings {
 		if t.byHolder[h.Holder] == nil {
 			t.byHolder[h.Holder] = new(trend.Series)
 		}
 		if rate, seen := add(t.byHolder[h.Holder], h.Amount); rate > 0 {
-			perStep, steps = perStep+rate, max(steps, seen)
+			perStep, steps, byHolder[h.Holder] = perStep+rate, max(steps, seen), rate
 			held[h.Key()] = held[h.Key()].Plus(h.Amount)
 			rates = append(rates, holders.Holding{Holder: h.Holder, Amount: holders.Amount{Buffers: 1, Bytes: int64(rate)}})
 		}
@@ -154,5 +155,5 @@ func (t *Tracker) sample(e End) *Growth {
 	if len(fastest) == 0 { // it is spread over holders, none of which grows steadily
 		fastest = holders.Summarize(e.Holdings)
 	}
-	return &Growth{BytesPerStep: int64(math.Ceil(perStep)), Steps: steps, Holders: fastest}
+	return &Growth{BytesPerStep: int64(math.Ceil(perStep)), Steps: steps, Holders: fastest, Rates: byHolder}
 }
