@@ -51,6 +51,8 @@ def install(library: str | os.PathLike[str] | None = None) -> None:
             "cualloc: PyTorch has already initialised CUDA, and keeps its allocator; "
             "call cualloc_torch.install() earlier, before anything uses the GPU"
         )
+    if torch.cuda.get_allocator_backend() in ("pluggable", "cualloc"):
+        raise RuntimeError("cualloc: PyTorch's allocator has already been replaced")
     path = _find(library)
     shim = ctypes.PyDLL(str(_shim.build()))
     shim.cualloc_shim_install(os.fsencode(path), os.fsencode(os.path.dirname(torch.__file__) + os.sep))

@@ -51,6 +51,7 @@ def attach(shim: ctypes.PyDLL) -> None:
     _wrap(torch._C, "_accelerator_setAllocatorSettings", configure)
     _wrap(torch._C, "_cuda_cudaCachingAllocator_set_allocator_settings", configure)
     _wrap(torch._C, "_cuda_changeCurrentAllocator", replace)
+    _wrap(torch._C, "_cuda_getAllocatorBackend", lambda _: "cualloc")
     _wrap(torch.UntypedStorage, "_share_cuda_", send)
     _wrap(multiprocessing.queues.Queue, "put", put)
     _wrap(multiprocessing.queues.JoinableQueue, "put", put)

@@ -29,7 +29,8 @@ std::string library_path;
 
 // The methods that are the same in every release. Those in lower case are for versions.h.
 struct Common : cca::CUDAAllocator {
-  std::string name() override { return "cualloc"; }
+  // PyTorch asserts that the setting backend equals this. _hooks.py gives Python our own name.
+  std::string name() override { return native->name(); }
   bool initialized() override { return library::device_count > 0; }
 
   void init(int devices) override {
@@ -187,8 +188,6 @@ extern "C" {
 void cualloc_shim_install(const char *library_path, const char *torch_folder) {
   using namespace shim;
   for_python([&] {
-    std::string present = cca::get()->name();
-    TORCH_CHECK(present != "pluggable" && present != "cualloc", "cualloc: PyTorch's allocator has already been replaced");
     native = cca::get();
     shim::library_path = library_path;
     interpreter::torch_folder = torch_folder;

@@ -9,6 +9,7 @@
 #include "counters.h"
 #include "deferred.h"
 #include "history.h"
+#include "native_call.h"
 #include "sending.h"
 #include "settings.h"
 #include "shortage.h"
@@ -56,10 +57,10 @@ void *allocate(size_t size, Device device, cudaStream_t stream) {
 }
 
 void release(void *ptr) {
-  if (!ptr) return;
+  if (!ptr || (sending::any && NativeCall::postpone(ptr))) return;
   std::optional<Buffer> buffer = take(ptr);
   if (!buffer) {
-    counters::use(Side::kNative);
+    NativeCall call;
     native_deleter(ptr);
     return;
   }

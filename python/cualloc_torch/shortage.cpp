@@ -8,6 +8,7 @@
 #include "deferred.h"
 #include "history.h"
 #include "interpreter.h"
+#include "native_call.h"
 #include "sending.h"
 #include "settings.h"
 
@@ -50,7 +51,8 @@ void collect() {
 // Returns null if there is no room, and then native's message.
 void *try_natively(size_t size, Device device, cudaStream_t stream, std::string &message) {
   settings::share_limit(device);
-  counters::use(Side::kNative);
+  if (sending::any && !pools::capturing()) sending::reclaim_for(size);
+  NativeCall call;
   try {
     return native->raw_alloc_with_stream(size, stream);
   } catch (const c10::OutOfMemoryError &error) {
@@ -61,6 +63,8 @@ void *try_natively(size_t size, Device device, cudaStream_t stream, std::string 
 
 [[noreturn]] void fail(size_t size, Device device, const std::string &message) {
   counters::count_failure(device);
+  DeviceStats stats = counters::read(device);
+  c10::reportOutOfMemoryToProfiler(size, stats.allocated_bytes[0].current, stats.reserved_bytes[0].current, c10::Device(c10::kCUDA, device));
   std::unique_lock lock(mutex);
   auto to_call = observers;
   lock.unlock();
@@ -88,8 +92,6 @@ void *borrow_or_throw(size_t size, Device device, cudaStream_t stream) {
   std::string message = std::string("CUDA out of memory. ") + library::api.last_error(), ignored;
   if (history::on) history::note_failure(device);
   if (void *ptr = pools::any_lent(device) ? try_natively(size, device, stream, ignored) : nullptr) return ptr;
-  DeviceStats stats = counters::read(device);
-  c10::reportOutOfMemoryToProfiler(size, stats.allocated_bytes[0].current, stats.reserved_bytes[0].current, c10::Device(c10::kCUDA, device));
   if (int64_t reserved = reserved_natively(device)) {
     message += "\nPools:     " + mib(reserved) +
                " is reserved for this program's CUDA graphs, MemPools and sent tensors. It counts above as held by others, and is taken"

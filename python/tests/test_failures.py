@@ -6,7 +6,7 @@ import threading
 import unittest
 
 import torch
-from forked import MIB, alike, case, check, empty, run
+from forked import MIB, alike, case, check, empty, filled, first, run
 
 import cualloc_torch
 
@@ -64,6 +64,17 @@ class Failures(unittest.TestCase):
             empty(300)
         check.assertEqual(torch.cuda.memory_stats()["num_ooms"], 0)
         check.assertFalse(gc.isenabled())
+
+    @case
+    def test_garbage_is_collected_in_a_backward_pass():
+        class Large(torch.autograd.Function):
+            forward = staticmethod(lambda _, x: x.clone())
+            backward = staticmethod(lambda _, gradient: (empty(300), gradient)[1])
+
+        garbage(300)
+        x = filled(1).requires_grad_()
+        Large.apply(x).backward(filled(2))
+        check.assertEqual(first(x.grad), 2)
 
     @case(conf="host_overflow:1GiB")
     def test_garbage_is_collected_before_overflowing():

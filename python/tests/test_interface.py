@@ -242,6 +242,13 @@ class Settings(unittest.TestCase):
         kept = empty(130)
         check.assertEqual(used_mib(), 192, kept.shape)
 
+    @alike
+    def test_the_backend_may_be_named():
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "backend:native,roundup_power2_divisions:2"
+        empty(130)
+        torch._C._accelerator_setAllocatorSettings("backend:native")
+        return memory.max_memory_allocated()
+
     @case(conf="memory_limit:8MiB")
     def test_a_variable_that_the_script_removes():
         ctypes.CDLL(os.environ["CUALLOC_LIBRARY"])

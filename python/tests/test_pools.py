@@ -1,9 +1,12 @@
 """CUDA graphs and MemPool, whose memory stays with PyTorch's own allocator."""
 
 import contextlib
+import json
 import os
+import tempfile
 import threading
 import unittest
+from pathlib import Path
 
 import torch
 from forked import MIB, alike, case, change_to_pages, check, empty, filled, first, run, used_mib
@@ -189,6 +192,22 @@ class MemPools(unittest.TestCase):
             twos = filled(2)
         second.synchronize()
         check.assertEqual((first(target), first(twos)), (1, 2))
+
+    @alike
+    def test_the_profiler_has_the_totals_of_both_allocators():
+        kept, pool = [empty(50)], torch.cuda.MemPool()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+            with torch.cuda.use_mem_pool(pool):
+                kept.append(empty(12))
+                with check.assertRaises(torch.OutOfMemoryError):
+                    empty(600)
+            kept.clear()
+        with tempfile.NamedTemporaryFile(suffix=".json") as file:
+            profile.export_chrome_trace(file.name)
+            events = json.loads(Path(file.name).read_text())["traceEvents"]
+        totals = [(e["name"], e["args"]["Total Allocated"]) for e in events if "Total Allocated" in e.get("args", {})]
+        check.assertEqual(totals[0], ("[memory]", 62 * MIB))
+        return totals
 
     @alike
     def test_use_on_oom():

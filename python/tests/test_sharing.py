@@ -99,6 +99,18 @@ class Processes(unittest.TestCase):
         mp.spawn(receive, (torch.arange(4.0).cuda(),))
 
     @case
+    def test_a_pool_that_misses_frees_what_was_sent():
+        """PyTorch does so under its own allocator's lock."""
+        pool, sent = torch.cuda.MemPool(), filled(1)
+        handle = sent.untyped_storage()._share_cuda_()
+        del sent
+        check.assertEqual(torch.cuda.memory_allocated(), 512)
+        torch.UntypedStorage._release_ipc_counter_cuda(*handle[4:6])
+        with torch.cuda.use_mem_pool(pool):
+            kept = empty(1)
+        check.assertEqual(torch.cuda.memory_allocated(), kept.numel())
+
+    @case
     def test_a_tensor_whose_address_is_known_does_not_move():
         change_to_pages()
         graph, static = torch.cuda.CUDAGraph(), filled(1)
