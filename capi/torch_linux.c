@@ -25,6 +25,11 @@ static int available(int device, void *stream, int64_t *out) {
   return STATUS_OF(cuallocGoTorchAvailable(device, (uintptr_t)stream, cualloc_identify(stream), out));
 }
 
+static void *malloc_plain(size_t size, int device, void *stream) {
+  if (!cualloc_begin()) return NULL;
+  return (void *)cuallocGoTorchMallocPlain(device, size, (uintptr_t)stream, cualloc_identify(stream));
+}
+
 static int counters(int device, bool then_reset_peaks, cualloc_torch_counters *out) {
   return STATUS_OF(cuallocGoTorchCounters(device, then_reset_peaks, out));
 }
@@ -55,6 +60,7 @@ const cualloc_torch_api cualloc_torch_functions = {
     .share_limit = share_limit,
     .device = describe,
     .available = available,
+    .malloc_plain = malloc_plain,
     .counters = counters,
     .placement = placement,
     .label = label,

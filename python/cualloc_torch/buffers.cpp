@@ -31,17 +31,9 @@ std::optional<Buffer> take(const void *ptr) {
   return buffer;
 }
 
-}  // namespace
-
-void *allocate(size_t size, Device device, cudaStream_t stream) {
-  if (size == 0) return nullptr;
-  TORCH_CHECK(device < library::device_count, "Allocator not initialized for device ", int{device}, ": did you call init?");
-  if (pools::active && pools::wants(device, stream)) return shortage::allocate_natively(size, device, stream);
-  if (deferred::any) deferred::flush();
-  if (sending::any) sending::reclaim_for(size);
-
+void *allocate_with(decltype(library::api.malloc) function, size_t size, Device device, cudaStream_t stream) {
   counters::use(Side::kOurs);
-  void *ptr = library::api.malloc(size, device, stream);
+  void *ptr = function(size, device, stream);
   if (!ptr) return shortage::borrow_or_throw(size, device, stream);
 
   Buffer buffer{device, false, history::on || settings::records_stacks(device), pools::latest_capture, stream, nullptr};
@@ -55,6 +47,20 @@ void *allocate(size_t size, Device device, cudaStream_t stream) {
   if (auto *tracer = c10::impl::GPUTrace::get_trace()) (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, reinterpret_cast<uintptr_t>(ptr));
   return ptr;
 }
+
+}  // namespace
+
+void *allocate(size_t size, Device device, cudaStream_t stream) {
+  if (size == 0) return nullptr;
+  TORCH_CHECK(device < library::device_count, "Allocator not initialized for device ", int{device}, ": did you call init?");
+  if (pools::active && pools::wants(device, stream)) return shortage::allocate_natively(size, device, stream);
+  if (deferred::any) deferred::flush();
+  if (sending::any) sending::reclaim_for(size);
+
+  return allocate_with(library::api.malloc, size, device, stream);
+}
+
+void *allocate_plain(size_t size, Device device, cudaStream_t stream) { return allocate_with(library::api.malloc_plain, size, device, stream); }
 
 void release(void *ptr) {
   if (!ptr || (sending::any && NativeCall::postpone(ptr))) return;

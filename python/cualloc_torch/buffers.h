@@ -24,6 +24,9 @@ void *allocate(size_t size, Device device, cudaStream_t stream);
 // The deleter of every tensor, whichever allocator it came from. torch.compile's graphs insist on one.
 void release(void *ptr);
 
+// Is allocate for memory that is not on pages. No capture may be open.
+void *allocate_plain(size_t size, Device device, cudaStream_t stream);
+
 void record_stream(const c10::DataPtr &data, c10::cuda::CUDAStream stream);
 
 void note_export(const void *ptr);

@@ -4,7 +4,6 @@
 
 #include "buffers.h"
 #include "pools.h"
-#include "shortage.h"
 
 namespace shim::sending {
 namespace {
@@ -33,7 +32,12 @@ void prepare(c10::StorageImpl &storage) {
 
   c10::DeviceGuard guard(storage.device());
   cudaStream_t stream = c10::cuda::getCurrentCUDAStream(buffer->device).stream();
-  void *to = shortage::allocate_natively(std::max<size_t>(storage.nbytes(), 1), buffer->device, buffer->stream);
+  void *to = nullptr;
+  try {
+    to = buffers::allocate_plain(std::max<size_t>(storage.nbytes(), 1), buffer->device, buffer->stream);
+  } catch (const c10::OutOfMemoryError &error) {
+    C10_THROW_ERROR(OutOfMemoryError, c10::str(error.what_without_backtrace(), "\n", kOnPages, ", and there is no room to move it. Send a CPU tensor", kAvoidPages));
+  }
   c10::DataPtr moved(to, to, buffers::release, storage.device());
   // Work on any stream may have written it, and may read it next.
   c10::cuda::device_synchronize();

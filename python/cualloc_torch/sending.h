@@ -14,7 +14,7 @@ inline std::atomic<bool> any;
 // Whether any device has pages. It is false in a forked child, which can send nothing.
 bool has_pages() noexcept;
 
-// Pages have no handle, so this moves a storage that lies on them to a segment of native's.
+// Pages have no handle, so this moves a storage that lies on them to a plain segment.
 void prepare(c10::StorageImpl &storage);
 
 cca::ShareableHandle share(void *ptr);

@@ -51,7 +51,6 @@ void collect() {
 // Returns null if there is no room, and then native's message.
 void *try_natively(size_t size, Device device, cudaStream_t stream, std::string &message) {
   settings::share_limit(device);
-  if (sending::any && !pools::capturing()) sending::reclaim_for(size);
   NativeCall call;
   try {
     return native->raw_alloc_with_stream(size, stream);
@@ -94,7 +93,7 @@ void *borrow_or_throw(size_t size, Device device, cudaStream_t stream) {
   if (void *ptr = pools::any_lent(device) ? try_natively(size, device, stream, ignored) : nullptr) return ptr;
   if (int64_t reserved = reserved_natively(device)) {
     message += "\nPools:     " + mib(reserved) +
-               " is reserved for this program's CUDA graphs, MemPools and sent tensors. It counts above as held by others, and is taken"
+               " is reserved for this program's CUDA graphs and MemPools. It counts above as held by others, and is taken"
                " off any limit. Delete those that are no longer needed.";
   }
   fail(size, device, message);
@@ -110,7 +109,7 @@ void *allocate_natively(size_t size, Device device, cudaStream_t stream) {
   if (void *ptr = try_natively(size, device, stream, message)) return ptr;
 
   cualloc_torch_counters ours = library::counters(device);
-  message += "\ncualloc: those figures cover only CUDA graphs, MemPools and sent tensors. For other tensors " +
+  message += "\ncualloc: those figures cover only CUDA graphs and MemPools. For other tensors " +
              mib(ours.reserved_bytes[0].current) + " is reserved and " + mib(ours.allocated_bytes[0].current) + " allocated.";
   char *lines = nullptr;
   if (library::api.holders(device, &lines) == 0 && lines) message += std::string("\nHeld by:") + lines;

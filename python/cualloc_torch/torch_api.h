@@ -84,6 +84,8 @@ typedef struct {
   int (*device)(int device, cualloc_torch_device *out);
   /* Opens the device, and gives the largest size that an allocation would get. */
   int (*available)(int device, void *stream, int64_t *out);
+  /* Is malloc for memory that another process can open, which pages are not. */
+  void *(*malloc_plain)(size_t size, int device, void *stream);
   int (*counters)(int device, bool then_reset_peaks, cualloc_torch_counters *out);
   int (*placement)(int device, void *ptr, cualloc_torch_placement *out);
   int (*label)(int device, void *ptr, const char *label);

@@ -83,6 +83,7 @@ class Processes(unittest.TestCase):
         for pages in False, True:
             with self.subTest(pages=pages):
                 run(send_and_free, pages, pages, install=False)
+        run(send_and_free, True, False, install=False, PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
 
     @case
     def test_a_queue_moves_a_tensor_before_put_returns():
@@ -97,6 +98,14 @@ class Processes(unittest.TestCase):
     @case
     def test_spawn():
         mp.spawn(receive, (torch.arange(4.0).cuda(),))
+
+    @case
+    def test_a_tensor_with_no_room_to_move_stays():
+        change_to_pages()
+        tensor = empty(300)
+        with check.assertRaisesRegex(torch.OutOfMemoryError, "expandable_segments:False"):
+            tensor.untyped_storage()._share_cuda_()
+        check.assertTrue(on_pages(tensor))
 
     @case
     def test_a_pool_that_misses_frees_what_was_sent():
