@@ -6,6 +6,7 @@ import functools
 import multiprocessing.queues
 import os
 import pickle
+import types
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -15,6 +16,8 @@ import torch.utils.dlpack
 
 # PyTorch returns these to their defaults whenever it is given settings that leave them out.
 _RESET_KEYS = ("max_split_size_mb", "garbage_collection_threshold", "roundup_power2_divisions")
+# Of the types that multiprocessing pickles in its own way.
+_MAY_HOLD_STORAGE = (torch.Tensor, functools.partial, types.MethodType)
 
 
 def attach(shim: ctypes.PyDLL) -> None:
@@ -77,7 +80,7 @@ class _StorageFinder(pickle.Pickler):
         if isinstance(storage, torch.UntypedStorage):
             if storage.is_cuda:
                 self._found(storage)
-        elif isinstance(obj, torch.Tensor) or type(obj) not in ForkingPickler._extra_reducers:  # type: ignore[attr-defined]
+        elif isinstance(obj, _MAY_HOLD_STORAGE) or type(obj) not in ForkingPickler._extra_reducers:  # type: ignore[attr-defined]
             return NotImplemented
         return int, ()  # in place of what only multiprocessing can pickle, such as an event
 

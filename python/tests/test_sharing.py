@@ -92,7 +92,7 @@ class Processes(unittest.TestCase):
         layer, unsent = torch.nn.Linear(8, 8).cuda(), filled(1)
         queue = mp.get_context("fork").Queue()
         queue._start_thread = lambda: None
-        queue.put({"pipe": mp.Pipe(), "event": torch.cuda.Event(), "host": torch.ones(2), "models": [layer]})
+        queue.put({"pipe": mp.Pipe(), "event": torch.cuda.Event(), "host": torch.ones(2), "calls": [layer.forward]})
         check.assertEqual([on_pages(tensor) for tensor in (layer.weight, layer.bias, unsent)], [False, False, True])
 
     @case
