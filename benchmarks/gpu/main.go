@@ -39,14 +39,15 @@ type part struct {
 	run         func(context.Context, *machine, *outcome)
 }
 
-// The first two need no Python, which meanwhile compiles what the others need.
+// The first two need no Python, which meanwhile compiles what the others need. The length of the
+// last is the least certain, so it gets all the time that is left.
 var parts = []part{
 	{"selftest", "Self-test and conformance suite", 4, selftest},
 	{"examples", "Examples", 2, examples},
-	{"training", "Training in PyTorch", 6, training},
-	{"batches", "The largest batch", 4, batches},
-	{"traces", "Traces", 4, traces},
+	{"training", "Training in PyTorch", 7, training},
+	{"traces", "Traces", 5, traces},
 	{"goroutines", "Goroutines", 2, goroutines},
+	{"batches", "The largest batch", 3, batches},
 }
 
 type options struct {

@@ -164,14 +164,13 @@ func TestTheLargestBatchMustBeFoundWithinTheLimit(t *testing.T) {
 	}
 }
 
-func TestReadTraceDividesSizes(t *testing.T) {
-	const path = "../serving/results-copied-out.trace.gz"
-	whole, err := readTrace(path, 1, false)
-	step, err2 := readTrace(path, 1<<40, true)
+func TestAWorkloadIsCutAndScaled(t *testing.T) {
+	whole, err := workload{"results-copied-out", 1, 1000}.read("../serving")
+	step, err2 := workload{"results-copied-out", 1 << 40, 3}.read("../serving")
 	if err := errors.Join(err, err2); err != nil {
 		t.Fatal(err)
 	}
-	if strings.Count(whole, "\ns\n") != 100 || strings.Count(step, "\ns\n") != 1 {
+	if strings.Count(whole, "\ns\n") != 100 || strings.Count(step, "\ns\n") != 3 {
 		t.Error("wrong numbers of steps")
 	}
 	for line := range strings.Lines(step) {

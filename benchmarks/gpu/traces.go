@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -24,6 +26,7 @@ var (
 	driverPool = contender{"cuMemAllocAsync", "", "driver"}
 	contenders = []contender{
 		ourDefault,
+		{"cualloc, created stream", "", "stream"},
 		{"cualloc, segments", "expandable_segments:False", "plain"},
 		{"cualloc, pages", peer.Expandable, "plain"},
 		pytorch,
@@ -44,7 +47,7 @@ type laps struct {
 }
 
 func traces(ctx context.Context, m *machine, o *outcome) {
-	names := []string{"results-copied-out", "gpt2-train", "prefetch-streams", "bidaf", "resnet50", "llm-decode"}
+	names := []string{"results-copied-out", "gpt2-train", "prefetch-streams", "bidaf", "resnet50", "llm-decode", "host-waits-each-time"}
 	if m.short {
 		names = names[:1]
 	}
@@ -54,7 +57,7 @@ func traces(ctx context.Context, m *machine, o *outcome) {
 	cold := o.table("Cold: milliseconds for the first lap, from an empty cache.", head...)
 	peak := o.table("Peak reserved GiB, over all laps.", head...)
 	for _, name := range names {
-		runs := m.timeTrace(ctx, o, name, 1, 1, contenders)
+		runs := m.timeTrace(ctx, o, workload{name, 1, math.MaxInt}, 1, contenders)
 		warm.add(name, cells(runs, func(r *laps) string { return fmt.Sprintf("%.0f", r.Best) })...)
 		cold.add(name, cells(runs, func(r *laps) string { return fmt.Sprintf("%.0f", r.FirstLap) })...)
 		peak.add(name, cells(runs, func(r *laps) string { return gib(r.Peak) })...)
@@ -62,15 +65,15 @@ func traces(ctx context.Context, m *machine, o *outcome) {
 }
 
 func goroutines(ctx context.Context, m *machine, o *outcome) {
-	const divisor = 64 // so that 16 copies fit a small card
-	counts, played, chosen := []int{1, 2, 4, 8, 16}, "resnet50", []contender{ourDefault, pytorch, driverPool}
+	played := workload{"resnet50", 64, 10} // so that 16 copies fit a small card, and end soon on a contended lock
+	counts, chosen := []int{1, 2, 4, 8, 16}, []contender{ourDefault, pytorch, driverPool}
 	if m.short {
-		counts, played = []int{2}, "results-copied-out"
+		counts = []int{2}
 	}
-	t := o.table(fmt.Sprintf("Wall nanoseconds an event in the median pass. Each goroutine or thread plays `%s` on its own streams, "+
-		"with sizes divided by %d.", played, divisor), headings("goroutines", chosen)...)
+	t := o.table(fmt.Sprintf("Wall nanoseconds an event in the median pass. Each goroutine or thread plays the start of `%s` on its own "+
+		"streams, with sizes divided by %d.", played.name, played.divisor), headings("goroutines", chosen)...)
 	for _, n := range counts {
-		runs := m.timeTrace(ctx, o, played, divisor, n, chosen)
+		runs := m.timeTrace(ctx, o, played, n, chosen)
 		t.add(strconv.Itoa(n), cells(runs, func(r *laps) string { return fmt.Sprintf("%.0f", r.Median) })...)
 	}
 }
@@ -95,9 +98,13 @@ func cells[T any](runs []*T, cell func(*T) string) []string {
 }
 
 // timeTrace returns a run for each contender, or nil where it failed.
-func (m *machine) timeTrace(ctx context.Context, o *outcome, name string, divisor int64, threads int, chosen []contender) []*laps {
+func (m *machine) timeTrace(ctx context.Context, o *outcome, w workload, threads int, chosen []contender) []*laps {
+	if m.short {
+		w.steps = 1
+	}
+	name := w.name
 	runs := make([]*laps, len(chosen))
-	text, err := readTrace(m.path("traces", name+".trace.gz"), divisor, m.short)
+	text, err := w.read(m.path("traces"))
 	if err != nil {
 		o.fail("%v", err)
 		return runs
@@ -123,8 +130,7 @@ func (m *machine) timeOn(ctx context.Context, c contender, text string, threads 
 	if ctx.Err() != nil {
 		return nil, errNotStarted
 	}
-	// Few passes with many threads, where a lap on a contended lock takes seconds.
-	passes, events := strconv.Itoa(max(9/threads, 3)), strconv.Itoa(200_000/threads)
+	passes, events := "7", strconv.Itoa(200_000/threads)
 	if m.short {
 		passes, events = "1", "1"
 	}
@@ -144,8 +150,15 @@ func (m *machine) timeOn(ctx context.Context, c contender, text string, threads 
 	return runs[0], nil
 }
 
-// readTrace returns a trace's text, with its sizes divided.
-func readTrace(path string, divisor int64, firstStepOnly bool) (string, error) {
+// workload is the first steps of a trace, with its sizes divided.
+type workload struct {
+	name    string
+	divisor int64
+	steps   int
+}
+
+func (w workload) read(folder string) (string, error) {
+	path := filepath.Join(folder, w.name+".trace.gz")
 	data, err := gunzip(path)
 	if err != nil {
 		return "", err
@@ -157,10 +170,13 @@ func readTrace(path string, divisor int64, firstStepOnly bool) (string, error) {
 			if err != nil {
 				return "", fmt.Errorf("%s: %w", path, err)
 			}
-			line = fmt.Sprintf("a %s %d %s\n", f[1], (size+divisor-1)/divisor, f[3])
+			line = fmt.Sprintf("a %s %d %s\n", f[1], (size+w.divisor-1)/w.divisor, f[3])
 		}
 		b.WriteString(line)
-		if firstStepOnly && line == "s\n" {
+		if line == "s\n" {
+			w.steps--
+		}
+		if w.steps == 0 {
 			break
 		}
 	}
