@@ -85,7 +85,7 @@ func TestLogAndJSON(t *testing.T) {
 		"peak_allocated_bytes": "3001344", "peak_reserved_bytes": "23068672", "peak_overflow_bytes": "0",
 		"driver_calls/malloc": "2", "driver_calls/event_record": "1",
 		"driver_calls_steady/malloc": "0", "driver_calls_steady/free": "1",
-		"modelled_driver_us": "220", "modelled_driver_us_steady": "100", "pages/created": "0",
+		"modelled_driver_us": "98", "modelled_driver_us_steady": "30", "pages/created": "0",
 		"config/max_split_size_mb": "null", "memory_stats/segment.all.current": "1",
 	})
 }
@@ -98,7 +98,7 @@ Least capacity  6.00 MiB (--capacity 6MiB)
 Peak live       2.86 MiB
 Peak reserved   6.00 MiB (2.096 x live)
 Driver calls    0 allocations, 1 free, 0 waits in the second half of the steps
-Driver time     0.34 ms, 0.10 ms of it in the second half (modelled, without waits)
+Driver time     0.17 ms, 0.03 ms of it in the second half (modelled, without waits)
 `
 	if got.status != exitDone || !strings.HasPrefix(got.stdout, want) || !strings.HasSuffix(got.stdout, "\n") {
 		t.Errorf("got %+v", got)
@@ -153,10 +153,10 @@ func TestPagesAndTheirModelledTime(t *testing.T) {
 	// Steady: 5 mappings at 40, 10 unmaps at 34 and 5 releases at 23. Before that: 5 pages
 	// created at 29 and mapped, and the 126 of the probe's one page.
 	cualloc(moving, "replay", "--json", "--conf", "expandable_segments:True", "-").expect(t, exitDone, map[string]string{
-		"pages": `{"created":5,"moved":5,"released":5,"changed":false}`, "modelled_driver_us_steady": "655", "modelled_driver_us": "1126",
+		"pages": `{"created":5,"moved":5,"released":5,"changed":false}`, "modelled_driver_us_steady": "317", "modelled_driver_us": "538",
 	})
 	got := cualloc(moving, "replay", "--conf", "expandable_segments:True", "-")
-	for _, want := range []string{"5 created, 5 moved, 5 released", "5 mappings", "1.13 ms, 0.66 ms of it in the second half (modelled"} {
+	for _, want := range []string{"5 created, 5 moved, 5 released", "5 mappings", "0.54 ms, 0.32 ms of it in the second half (modelled"} {
 		if !strings.Contains(got.stdout, want) {
 			t.Errorf("no %q in\n%s", want, got.stdout)
 		}

@@ -43,7 +43,7 @@ func TestTuneWarnsOfADearBest(t *testing.T) {
 	}
 	i := slices.IndexFunc(r.Ranked, func(o *tune.Outcome) bool { return o.Conf == pytorchRules+",max_split_size_mb:64" })
 	dear, quick := r.Ranked[i], r.Best
-	if dear.DriverMicros < 100*dear.RoomyMicros || quick.Conf != pytorchRules {
+	if dear.DriverMicros < 100*dear.RoomyMicros || quick.Conf != "" {
 		t.Fatalf("got %+v, and as the best %+v", dear, quick)
 	}
 	dear.MinCapacity -= 2 << 20

@@ -2,18 +2,16 @@ package replay
 
 import "time"
 
-// What the driver's calls cost, from others' reports. Those for pages are per
-// handle on an A100 (vAttention, arXiv 2405.04437, table 3); those for plain
-// allocations are from JuliaGPU/CuArrays.jl#414. Other reports range from 0.3 to
-// 3 times these.
+// What the driver's calls cost on an H100 with driver 580: the self-test's medians at
+// 2 MiB, as docs/benchmarks.md gives them.
 const (
-	mallocCost    = 60 * time.Microsecond
-	freeCost      = 100 * time.Microsecond
-	createCost    = 29 * time.Microsecond
-	mapCost       = 2 * time.Microsecond
-	setAccessCost = 38 * time.Microsecond
-	unmapCost     = 34 * time.Microsecond
-	releaseCost   = 23 * time.Microsecond
+	mallocCost    = 34 * time.Microsecond
+	freeCost      = 30 * time.Microsecond
+	createCost    = 9400 * time.Nanosecond
+	mapCost       = 1400 * time.Nanosecond
+	setAccessCost = 22 * time.Microsecond
+	unmapCost     = 15 * time.Microsecond
+	releaseCost   = 10 * time.Microsecond
 )
 
 // HostWaits counts the calls in which the host waits for the device. cuMemFree is one.
