@@ -30,7 +30,7 @@ import (
 
 var tables = []table{
 	pathsTable, pendingTable, threadsTable, fitTable, leastCardTable, memoryTable, slackTable,
-	pagesMemoryTable, pagesWarmTable, pagesFullTable, pagesSpeedTable,
+	pagesMemoryTable, pagesWarmTable, pagesFullTable, pagesSpeedTable, costTable,
 }
 
 // bench is what a table measures with.
