@@ -29,9 +29,11 @@ def timer(output: str) -> None:
     libraries = [loaded(stem) for stem in ("libc10_cuda", "libc10", "libcudart")]
     stand_ins = HERE / "cualloc_torch"  # for the toolkit's headers
     headers = [Path(torch.__file__).with_name("include"), libraries[0].parent.with_name("include")]
+    major, minor = map(int, torch.__version__.split(".")[:2])
     command = [
         *shlex.split(os.environ.get("CXX") or "c++"),
         *("-O2", "-DNDEBUG", "-std=c++20", "-pthread", "-o", output, str(HERE / "laps.cpp"), f"-I{stand_ins}"),
+        f"-DCUALLOC_TORCH={major}{minor:02}",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         *(f"-isystem{folder}" for folder in headers),
         *map(str, libraries),

@@ -1,5 +1,8 @@
 // The laps of benchmarks/paths through PyTorch's allocator on a real GPU, with the same JSON.
 // usage: laps THREADS PASSES EVENTS <TRACE     (not compressed; compile.py builds this)
+#if CUALLOC_TORCH >= 214
+#include "versions.h"  // of cualloc_torch, for more of the toolkit's names
+#endif
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include <algorithm>
