@@ -3,11 +3,13 @@
 import contextlib
 import ctypes
 import functools
-import multiprocessing.queues
 import os
 import pickle
 import types
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.pool import Pool, ThreadPool
+from multiprocessing.queues import JoinableQueue, Queue
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -34,12 +36,14 @@ def attach(shim: ctypes.PyDLL) -> None:
         prepare(storage)
         return original(storage)
 
-    def put(original: Callable[..., None], queue: object, obj: object, *args: Any, **options: Any) -> None:
-        """A queue sends on a thread of its own, where a move could lose what the caller writes next."""
-        if shim.cualloc_shim_has_pages():
-            with contextlib.suppress(Exception):  # that thread meets the same error, and reports it
-                _StorageFinder(prepare).dump(obj)
-        original(queue, obj, *args, **options)
+    def send_later(original: Callable[..., Any], sender: object, *args: Any, **options: Any) -> Any:
+        """Queues and pools send on threads of their own, where a move could lose what the caller writes next."""
+        if not isinstance(sender, ThreadPool) and shim.cualloc_shim_has_pages():
+            for name, argument in [*enumerate(args), *options.items()]:
+                if name not in ("callback", "error_callback"):
+                    with contextlib.suppress(Exception):  # that thread meets the same error, and reports it
+                        _StorageFinder(prepare).dump(argument)
+        return original(sender, *args, **options)
 
     def export(original: Callable[..., Any], data: torch.Tensor, *args: Any, **options: Any) -> Any:
         """Sending may move a tensor, but not from under another library."""
@@ -56,8 +60,11 @@ def attach(shim: ctypes.PyDLL) -> None:
     _wrap(torch._C, "_cuda_changeCurrentAllocator", replace)
     _wrap(torch._C, "_cuda_getAllocatorBackend", lambda _: "cualloc")
     _wrap(torch.UntypedStorage, "_share_cuda_", send)
-    _wrap(multiprocessing.queues.Queue, "put", put)
-    _wrap(multiprocessing.queues.JoinableQueue, "put", put)
+    _wrap(Queue, "put", send_later)
+    _wrap(JoinableQueue, "put", send_later)
+    _wrap(ProcessPoolExecutor, "submit", send_later)
+    for name in "apply_async", "map_async", "starmap_async", "imap", "imap_unordered":
+        _wrap(Pool, name, send_later)
     _wrap(torch.Tensor, "__dlpack__", export)
     _wrap(torch.utils.dlpack, "to_dlpack", export)
     _wrap(torch, "to_dlpack", export)

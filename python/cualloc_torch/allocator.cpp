@@ -200,7 +200,10 @@ void cualloc_shim_install(const char *library_path, const char *torch_folder) {
 int cualloc_shim_started() { return shim::library::device_count > 0; }
 
 void cualloc_shim_configure(const char *conf) {
-  shim::for_python([&] { shim::settings::change(conf); });
+  shim::for_python([&] {
+    shim::settings::change(conf);
+    shim::buffers::label_the_rest();
+  });
 }
 
 void cualloc_shim_overflow(int device, cualloc_torch_stat *bytes) {

@@ -31,12 +31,14 @@ std::optional<Buffer> take(const void *ptr) {
   return buffer;
 }
 
+bool wants_label(Device device) { return history::on || settings::records_stacks(device); }
+
 void *allocate_with(decltype(library::api.malloc) function, size_t size, Device device, cudaStream_t stream) {
   counters::use(Side::kOurs);
   void *ptr = function(size, device, stream);
   if (!ptr) return shortage::borrow_or_throw(size, device, stream);
 
-  Buffer buffer{device, false, history::on || settings::records_stacks(device), pools::latest_capture, stream, nullptr};
+  Buffer buffer{device, false, wants_label(device), pools::latest_capture, stream, nullptr};
   if (history::on) buffer.context = history::note_allocation(device, ptr);
   if (buffer.labelled) history::label(device, ptr);
   {
@@ -102,10 +104,12 @@ void note_export(const void *ptr) {
   if (auto entry = table.find(ptr); entry != table.end()) entry->second.exported = true;
 }
 
-void label_the_rest(const char *label) {
+void label_the_rest() {
   std::lock_guard lock(mutex);
   for (auto &[ptr, buffer] : table) {
-    if (!std::exchange(buffer.labelled, true)) library::api.label(buffer.device, const_cast<void *>(ptr), label);
+    if (buffer.labelled || !wants_label(buffer.device)) continue;
+    buffer.labelled = true;
+    library::api.label(buffer.device, const_cast<void *>(ptr), "(made before lines were recorded)");
   }
 }
 

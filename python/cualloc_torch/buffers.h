@@ -31,8 +31,9 @@ void record_stream(const c10::DataPtr &data, c10::cuda::CUDAStream stream);
 
 void note_export(const void *ptr);
 
-// Gives the label to each live buffer that has none.
-void label_the_rest(const char *label);
+// Follows a change of settings. Labels the buffers from before lines were recorded, or an error
+// would recommend what is already on.
+void label_the_rest();
 
 std::optional<Buffer> find(const void *ptr);
 

@@ -68,8 +68,7 @@ void record(bool enabled, cca::CreateContextFn create, size_t max_entries, When 
   recorder = create;
   when = enabled ? from : When::NEVER;
   on = enabled;
-  // Or an error would recommend the history, for want of names.
-  if (enabled) buffers::label_the_rest("(made before the history was turned on)");
+  buffers::label_the_rest();
 }
 
 Context note_allocation(Device device, void *ptr) {

@@ -43,6 +43,18 @@ def names_the_line(history):
     del held
 
 
+def turned_on_late(history):
+    held = empty(300)
+    if history:
+        torch.cuda.memory._record_memory_history(stacks="python")
+    else:
+        cualloc_torch.configure("record_stacks:all")
+    text = failure(300)
+    check.assertIn("made before lines were recorded", text)
+    check.assertNotRegex(text, "record_stacks|_record_memory_history")
+    del held
+
+
 class Failures(unittest.TestCase):
     @case
     def test_fragmentation():
@@ -88,14 +100,9 @@ class Failures(unittest.TestCase):
         run(names_the_line, False, conf="record_stacks:all")
         run(names_the_line, False, conf="record_stacks:sampled")
 
-    @case
-    def test_the_history_is_not_recommended_when_it_is_on():
-        held = empty(300)
-        torch.cuda.memory._record_memory_history(stacks="python")
-        text = failure(300)
-        check.assertIn("made before the history", text)
-        check.assertNotRegex(text, "record_stacks|_record_memory_history")
-        del held
+    def test_what_is_on_is_not_recommended(self):
+        run(turned_on_late, True)
+        run(turned_on_late, False)
 
     @alike
     def test_an_absurd_size_is_out_of_memory():

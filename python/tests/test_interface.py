@@ -13,7 +13,7 @@ from forked import MIB, alike, case, change_to_pages, check, empty, filled, firs
 import cualloc_torch
 
 memory = torch.cuda.memory
-MANUAL = Path(__file__).parents[2] / "docs" / "torch.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "engines.md"
 
 
 def every_public_name():
@@ -127,7 +127,7 @@ class Interface(unittest.TestCase):
 
     @case
     def test_what_raises_is_in_the_manual():
-        listed = MANUAL.read_text().partition("## What raises")[2].partition("\n## ")[0]
+        listed = MANUAL.read_text().partition("## What raises")[2].partition("\n#")[0]
         with check.assertRaisesRegex(RuntimeError, "without cualloc"):
             memory.change_current_allocator(memory.CUDAPluggableAllocator("libc.so.6", "malloc", "free"))
         check.assertIn("change_current_allocator", listed)

@@ -2,6 +2,7 @@
 
 import ctypes
 import unittest
+from multiprocessing.pool import ThreadPool
 
 import torch
 import torch.multiprocessing as mp
@@ -94,6 +95,15 @@ class Processes(unittest.TestCase):
         queue._start_thread = lambda: None
         queue.put({"pipe": mp.Pipe(), "event": torch.cuda.Event(), "host": torch.ones(2), "calls": [layer.forward]})
         check.assertEqual([on_pages(tensor) for tensor in (layer.weight, layer.bias, unsent)], [False, False, True])
+
+    @case
+    def test_a_pool_of_processes_moves_a_tensor_and_one_of_threads_does_not():
+        with mp.get_context("fork").Pool(1) as processes, ThreadPool(1) as threads:
+            change_to_pages()
+            sent, kept = filled(1), filled(2)
+            result = processes.apply_async(first, (sent,))
+            check.assertFalse(on_pages(sent))
+            check.assertEqual((result.get(60), threads.apply(first, (kept,)), on_pages(kept)), (1, 2, True))
 
     @case
     def test_spawn():
