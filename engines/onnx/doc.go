@@ -19,8 +19,16 @@
 //
 //   - The provider is given the session's stream, and a request on any other fails.
 //   - A request that names no stream, such as for weights, is filled on the legacy stream. It
-//     gets memory that no queued work still uses.
+//     gets memory from that stream's cache, which no queued work still uses.
 //   - The engine does not check for NULL, so a failure is a C++ exception. It is thrown after Go
 //     has returned, and carries a number by which the failed call finds its own cause.
 //   - No panic reaches the engine.
+//
+// # Waiting
+//
+// The engine does not say what a run will need, and runs that waited with half of their buffers
+// could wait for each other for ever. So [Session.RunContext] never waits inside the engine. It makes
+// an attempt, which fails at the first request that finds no room. It then waits, holding nothing, for
+// all the sizes that it had and wanted, and the next attempt starts with those. Each attempt thus
+// gets further, until the run's peak is known.
 package onnx

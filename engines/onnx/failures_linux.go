@@ -1,10 +1,14 @@
 package onnx
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 	"sync"
+
+	"github.com/cualloc/cualloc/allocator"
 )
 
 // keptFailures bounds the causes that nobody collects, as when the engine catches an exception
@@ -22,10 +26,29 @@ var (
 	failures       = failureLog{causes: map[uint64]error{}}
 	failureNumber  = regexp.MustCompile(failurePrefix + `(\d+)`)
 	driverShortage = regexp.MustCompile(`CUDA failure 2:|_STATUS_\w*ALLOC\w*_FAILED|CUBLAS_STATUS_NOT_INITIALIZED`)
+	adviceToWait   = regexp.MustCompile(` wait for that with AllocWait,| AllocWait waits for that\.`)
 )
 
 // engineLacksMemory recognises a shortage of the memory that does not come from the allocator.
 func engineLacksMemory(err error) bool { return driverShortage.MatchString(err.Error()) }
+
+// advise makes the advice of an out-of-memory error name the call with which a session waits, or
+// leave waiting out if there is none. Observers may have kept the error, so it is copied.
+func advise(err error, waitWith string) error {
+	oom, ok := errors.AsType[*allocator.OOMError](err)
+	if !ok {
+		return err
+	}
+	ours := *oom
+	ours.Advice = nil
+	for _, line := range oom.Advice {
+		if waitWith == "" {
+			line = adviceToWait.ReplaceAllString(line, "")
+		}
+		ours.Advice = append(ours.Advice, strings.ReplaceAll(line, "AllocWait", waitWith))
+	}
+	return &ours
+}
 
 // add returns the cause's number, which is never 0.
 func (l *failureLog) add(cause error) uint64 {

@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -77,7 +78,11 @@ func configOf(m onnxmodel.Model, config Config) Config {
 // scratch for each row.
 func load(t *testing.T, a *allocator.Allocator, hidden int, config Config) model {
 	t.Helper()
-	want := onnxmodel.New(uint64(hidden), width, hidden, width)
+	return loadModel(t, a, onnxmodel.New(uint64(hidden), width, hidden, width), config)
+}
+
+func loadModel(t *testing.T, a *allocator.Allocator, want onnxmodel.Model, config Config) model {
+	t.Helper()
 	session, err := NewSession(a, configOf(want, config))
 	must(t, err)
 	t.Cleanup(func() { must(t, session.Destroy()) })
@@ -85,7 +90,14 @@ func load(t *testing.T, a *allocator.Allocator, hidden int, config Config) model
 }
 
 // try runs a batch, and fails unless the numbers are right.
-func (m model) try(seed uint64, rows int) (err error) {
+func (m model) try(seed uint64, rows int) error { return m.tryWith(m.Run, seed, rows) }
+
+// wait is try with RunContext.
+func (m model) wait(ctx context.Context, seed uint64, rows int) error {
+	return m.tryWith(func(inputs, outputs []ort.Value) error { return m.RunContext(ctx, inputs, outputs) }, seed, rows)
+}
+
+func (m model) tryWith(run func(inputs, outputs []ort.Value) error, seed uint64, rows int) (err error) {
 	x := onnxmodel.Values(seed, rows*width)
 	input, err := ort.NewTensor(ort.NewShape(int64(rows), width), x)
 	if err != nil {
@@ -93,7 +105,7 @@ func (m model) try(seed uint64, rows int) (err error) {
 	}
 	defer func() { err = errors.Join(err, input.Destroy()) }()
 	outputs := []ort.Value{nil}
-	if err := m.Run([]ort.Value{input}, outputs); err != nil {
+	if err := run([]ort.Value{input}, outputs); err != nil {
 		return err
 	}
 	if got, want := outputs[0].(*ort.Tensor[float32]).GetData(), m.want.Apply(x); !slices.Equal(got, want) {

@@ -1,6 +1,7 @@
 package onnx_test
 
 import (
+	"context"
 	"errors"
 	"log"
 	"os"
@@ -15,7 +16,7 @@ import (
 )
 
 //nolint:errcheck // as short as the manual has it
-func _(a *allocator.Allocator, inputs, outputs []ort.Value) error {
+func _(ctx context.Context, a *allocator.Allocator, inputs, outputs []ort.Value) error {
 	scope := a.Scope("encoder")
 	if err := scope.SetLimit(2 << 30); err != nil {
 		return err
@@ -31,7 +32,7 @@ func _(a *allocator.Allocator, inputs, outputs []ort.Value) error {
 	}
 	defer session.Destroy()
 
-	err = session.Run(inputs, outputs)
+	err = session.RunContext(ctx, inputs, outputs)
 	if oom, ok := errors.AsType[*allocator.OOMError](err); ok {
 		log.Print(oom.Advice) // the session is still usable
 	}

@@ -9,10 +9,11 @@ import (
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/internal/testenv/onnxmodel"
+	"github.com/cualloc/cualloc/internal/track/holders"
 )
 
-// The engine copies weights on the legacy stream, so a fill that another goroutine has queued on
-// the session's would land on top of them.
+// The engine may write it on the session's stream, so a fill that another goroutine has queued on
+// the legacy one would land on top of that.
 func TestMemoryWithNoStreamWaitsForItsEarlierUse(t *testing.T) {
 	if !onMock(t) {
 		return
@@ -20,20 +21,21 @@ func TestMemoryWithNoStreamWaitsForItsEarlierUse(t *testing.T) {
 	a := newAllocator(t, 0)
 	m, err := newMemory(a, nil, allocator.Stream{})
 	must(t, err)
-	earlier, err := m.allocOn(1, m.stream.Handle())
+	buf, err := a.Alloc(1, allocator.Stream{})
 	must(t, err)
-	must(t, errors.Join(m.device.Fill(earlier, 1, 1, m.stream.Handle()), m.free(earlier)))
+	earlier := buf.Ptr()
+	must(t, errors.Join(m.device.Fill(earlier, 1, 1, 0), buf.Free()))
 	weights, err := m.allocIdle(1)
 	must(t, err)
 	got := []byte{0}
-	must(t, errors.Join(m.device.CopyToDevice(weights, []byte{2}, 0), m.device.CopyToHost(got, weights, m.stream.Handle())))
+	must(t, errors.Join(m.device.CopyToDevice(weights, []byte{2}, m.stream.Handle()), m.device.CopyToHost(got, weights, 0)))
 	if weights != earlier || got[0] != 2 {
 		t.Errorf("the byte at %v is %d, want 2 at %v", weights, got[0], earlier)
 	}
 	must(t, errors.Join(m.free(weights), m.close()))
 }
 
-func TestMemoryWithNoStreamOutlivesWorkOnTheLegacyStream(t *testing.T) {
+func TestMemoryWithNoStreamOutlivesWorkOnTheSessionsStream(t *testing.T) {
 	if !onMock(t) {
 		return
 	}
@@ -42,10 +44,10 @@ func TestMemoryWithNoStreamOutlivesWorkOnTheLegacyStream(t *testing.T) {
 	must(t, err)
 	first, err := m.allocIdle(4096)
 	must(t, err)
-	must(t, errors.Join(a.Device().Fill(first, 1, 4096, 0), m.free(first)))
-	second, err := m.allocOn(4096, m.stream.Handle())
+	must(t, errors.Join(a.Device().Fill(first, 1, 4096, m.stream.Handle()), m.free(first)))
+	second, err := m.allocIdle(4096)
 	if must(t, err); second == first {
-		t.Error("the session's stream got memory that the legacy stream has yet to write")
+		t.Error("the legacy stream got memory that the session's has yet to write")
 	}
 	if err := m.free(first); !errors.Is(err, allocator.ErrNotLive) {
 		t.Errorf("a second free gives %v", err)
@@ -102,5 +104,45 @@ func TestOverrunIsReportedWhenTheEngineFrees(t *testing.T) {
 	}
 	if _, ok := errors.AsType[*allocator.GuardError](m.Destroy()); !ok {
 		t.Error("Destroy gave no GuardError")
+	}
+}
+
+func TestWeightsOfManySessionsShareSegments(t *testing.T) {
+	if !onMock(t) {
+		return
+	}
+	want := onnxmodel.New(1, width, 1024, 1024, width) // 4 MiB in the middle
+	for _, conf := range []string{"", "expandable_segments:False"} {
+		a := newAllocator(t, 0, allocator.WithConf(conf))
+		var models []model
+		for range 12 {
+			models = append(models, loadModel(t, a, want, Config{Scope: a.Scope("model")}))
+		}
+		loaded := a.Reserved()
+		for _, m := range models {
+			must(t, m.try(1, 1))
+		}
+		t.Logf("%q: %d MiB reserved after loading, and %d after a run of each", conf, loaded>>20, a.Reserved()>>20)
+		// A last segment of 20 MiB may be partly used, and small weights have one of 2.
+		if must(t, a.EmptyCache()); max(loaded, a.Reserved()) > a.Allocated()+22<<20 {
+			t.Errorf("%q: %d bytes of weights took %d, and pin %d", conf, a.Allocated(), loaded, a.Reserved())
+		}
+	}
+}
+
+func TestHoldersNameTheCallersLine(t *testing.T) {
+	if !onMock(t) {
+		return
+	}
+	a := newAllocator(t, 0, allocator.WithConf("record_stacks:all"))
+	m := load(t, a, 256, Config{})
+	must(t, errors.Join(m.try(1, 4), m.wait(t.Context(), 1, 4)))
+	if h := a.Holders(); len(h) != 1 || !strings.Contains(h[0].Site, "helpers_linux_test.go") || !strings.Contains(h[0].Site, "loadModel") {
+		t.Errorf("the weights are held by %v", h)
+	}
+	for _, site := range a.Sites() { // what a profile shows
+		if frame := holders.Frames(site.Stack)[0]; !strings.HasSuffix(frame.File, "helpers_linux_test.go") {
+			t.Errorf("a stack starts at %s:%d", frame.File, frame.Line)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -67,7 +68,7 @@ func newSession(a *allocator.Allocator, config Config) (_ *Session, err error) {
 	if s.hook, err = openHook(s.memory); err != nil {
 		return nil, err
 	}
-	err = s.memory.call(func() error {
+	err = s.memory.call(nil, func() error {
 		return s.hook.registered(func() (err error) {
 			s.engine, err = config.open(options)
 			return err
@@ -83,6 +84,7 @@ func newSession(a *allocator.Allocator, config Config) (_ *Session, err error) {
 // made, and the caller must destroy it.
 //
 // If memory runs out, the error wraps an [*allocator.OOMError] and the session stays usable.
+// [Session.RunContext] waits instead.
 // A panic in one of the allocator's callbacks becomes an error too, with its stack.
 func (s *Session) Run(inputs, outputs []ort.Value) error {
 	return s.RunWithOptions(inputs, outputs, nil)
@@ -90,10 +92,33 @@ func (s *Session) Run(inputs, outputs []ort.Value) error {
 
 // RunWithOptions is [Session.Run] with options, which may be nil.
 func (s *Session) RunWithOptions(inputs, outputs []ort.Value, options *ort.RunOptions) error {
-	return wrap("running", s.run(inputs, outputs, options))
+	return s.run(inputs, func() error {
+		return s.memory.call(nil, func() error { return s.engine.RunWithOptions(inputs, outputs, options) })
+	})
 }
 
-func (s *Session) run(inputs, outputs []ort.Value, options *ort.RunOptions) (err error) {
+// RunContext is [Session.Run], but waits for room under the scope's quota and on the device, in
+// the queue of [allocator.Allocator.AllocWait]. A run that finds none gives back all that it has,
+// waits, and starts again; that counts as no failure. It returns an [*allocator.OOMError] without
+// waiting if the run and the session's weights exceed a quota or the allocator's limit.
+//
+// Once ctx ends, the run stops waiting or stops at its next allocation, and the error wraps that of ctx.
+func (s *Session) RunContext(ctx context.Context, inputs, outputs []ort.Value) error {
+	return s.RunContextWithOptions(ctx, inputs, outputs, nil)
+}
+
+// RunContextWithOptions is [Session.RunContext] with options, which may be nil.
+func (s *Session) RunContextWithOptions(ctx context.Context, inputs, outputs []ort.Value, options *ort.RunOptions) error {
+	return s.run(inputs, func() error {
+		if ctx == nil {
+			return errors.New("the context is nil")
+		}
+		return s.memory.callWithRoom(ctx, func() error { return s.engine.RunWithOptions(inputs, outputs, options) })
+	})
+}
+
+func (s *Session) run(inputs []ort.Value, call func() error) (err error) {
+	defer func() { err = wrap("running", err) }()
 	if i := slices.Index(inputs, nil); i >= 0 {
 		return fmt.Errorf("input %d is nil", i)
 	}
@@ -104,8 +129,7 @@ func (s *Session) run(inputs, outputs []ort.Value, options *ort.RunOptions) (err
 	if err := s.memory.check(); err != nil {
 		return err
 	}
-	err = s.memory.call(func() error { return s.engine.RunWithOptions(inputs, outputs, options) })
-	return errors.Join(err, s.memory.takeReport())
+	return errors.Join(call(), s.memory.takeReport())
 }
 
 func (s *Session) enter() bool {
@@ -128,9 +152,9 @@ func (s *Session) leave() error {
 	return s.release()
 }
 
-// Destroy frees the session's memory, and makes later runs fail with [allocator.ErrClosed].
-// It does not wait for runs in progress: the last of them frees the memory. So a pressure
-// callback may call it. Calling it again does nothing.
+// Destroy frees the session's memory, and makes later runs and those that wait for room fail with
+// [allocator.ErrClosed]. It does not wait for runs in progress: the last of them frees the memory.
+// So a pressure callback may call it. Calling it again does nothing.
 func (s *Session) Destroy() error {
 	if !s.enter() {
 		return nil
@@ -138,6 +162,7 @@ func (s *Session) Destroy() error {
 	s.mu.Lock()
 	s.destroyed = true
 	s.mu.Unlock()
+	s.memory.stopWaiting()
 	return wrap("destroying a session", s.leave())
 }
 

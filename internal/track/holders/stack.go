@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"strings"
 )
 
@@ -23,14 +24,20 @@ func Sample(size, interval int64) (weight int64) {
 // Our own frames say nothing of who asked.
 var libraries = []string{"allocator.", "allocator/pinned.", "cudaext/gorgonia.", "internal/core/", "tensor."}
 
-func isLibrary(frame runtime.Frame) bool {
-	name, ours := strings.CutPrefix(frame.Function, "github.com/cualloc/cualloc/")
-	for _, prefix := range libraries {
-		if ours && strings.HasPrefix(name, prefix) {
-			return !strings.HasSuffix(frame.File, "_test.go")
-		}
-	}
-	return false
+// An engine calls back into one of hooks. Between that and the program's call of the engine lie cgo,
+// the engine's binding and Device.Do.
+var (
+	hooks   = []string{"engines/onnx.", "capi."}
+	between = []string{"runtime.", "_cgoexp_", "github.com/yalue/onnxruntime_go.", module + "cudaext."}
+)
+
+const module = "github.com/cualloc/cualloc/"
+
+// within reports whether the function of a frame has one of the prefixes after root, and is no test.
+func within(frame runtime.Frame, root string, prefixes []string) bool {
+	name, ok := strings.CutPrefix(frame.Function, root)
+	return ok && !strings.HasSuffix(frame.File, "_test.go") &&
+		slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
 // Frames returns a stack from the first frame outside this library upwards.
@@ -40,11 +47,29 @@ func Frames(stack []uintptr) (frames []runtime.Frame) {
 	}
 	for all, more := runtime.CallersFrames(stack), true; more; {
 		var frame runtime.Frame
-		if frame, more = all.Next(); len(frames) > 0 || !more || !isLibrary(frame) {
-			frames = append(frames, frame)
+		frame, more = all.Next()
+		frames = append(frames, frame)
+	}
+	return frames[caller(frames):]
+}
+
+// caller returns the index of the frame that asked. On an engine's own thread the program has no
+// frame, and the engine's entry into Go stands for it.
+func caller(frames []runtime.Frame) int {
+	entry := -1
+	for i, frame := range frames {
+		switch {
+		case within(frame, module, hooks):
+			entry = i
+		case within(frame, module, libraries), entry >= 0 && within(frame, "", between):
+		default:
+			return i
 		}
 	}
-	return frames
+	if entry >= 0 {
+		return entry
+	}
+	return len(frames) - 1
 }
 
 func siteOf(stack []uintptr) string {
