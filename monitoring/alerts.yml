@@ -2,8 +2,9 @@
 groups:
   - name: cualloc
     rules:
+      # A tenant that its own quota refuses is no emergency, and has alerts of its own below.
       - alert: CuallocOutOfMemory
-        expr: increase(cualloc_out_of_memory_total[5m]) > 0
+        expr: increase(cualloc_out_of_memory_total[5m]) > 0 unless increase(cualloc_no_room_total[5m]) == 0
         labels: {severity: critical}
         annotations:
           summary: "GPU {{ $labels.device }} ran out of memory: {{ $labels.cause }}"
@@ -65,3 +66,31 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Memory on GPU {{ $labels.device }} keeps growing, and will reach the limit within 6 hours"
+
+      # One refusal holds this for 5 minutes only.
+      - alert: CuallocTenantRefused
+        expr: increase(cualloc_quota_refusals_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The quota of {{ $labels.label }} on GPU {{ $labels.device }} keeps refusing requests"
+
+      - alert: CuallocTenantNearQuota
+        expr: cualloc_quota_used_bytes / (cualloc_quota_limit_bytes > 0) > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.label }} uses {{ $value | humanizePercentage }} of its quota on GPU {{ $labels.device }}"
+
+      - record: cualloc:quota_used_bytes:min15m
+        expr: min_over_time(cualloc_quota_used_bytes[15m])
+
+      - alert: CuallocTenantLeak
+        expr: |
+          cualloc:quota_used_bytes:min15m > cualloc:quota_used_bytes:min15m offset 15m
+          and cualloc:quota_used_bytes:min15m
+            + 24 * (cualloc:quota_used_bytes:min15m - cualloc:quota_used_bytes:min15m offset 15m) > cualloc_quota_limit_bytes
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.label }} keeps growing on GPU {{ $labels.device }}, and will reach its quota within 6 hours"

@@ -1,5 +1,5 @@
 # promtool test rules monitoring/alerts_test.yml
-# In each test device 0 is in trouble, and the others only look like it.
+# In each test device 0 or the tenant alice is in trouble, and the others only look like it.
 rule_files: [alerts.yml]
 evaluation_interval: 1m
 
@@ -10,6 +10,22 @@ tests:
       - {series: 'cualloc_out_of_memory_total{device="0", cause="limit"}', values: 0x9 1x20}
       - {series: 'cualloc_out_of_memory_total{device="1", cause="limit"}', values: 7x30}
       - {series: 'cualloc_out_of_memory_total{device="2", cause="limit"}', values: 7x9 0x20} # restarted
+    alert_rule_test:
+      - {alertname: CuallocOutOfMemory, eval_time: 9m}
+      - alertname: CuallocOutOfMemory
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, device: "0", cause: limit}
+            exp_annotations: {summary: "GPU 0 ran out of memory: limit"}
+      - {alertname: CuallocOutOfMemory, eval_time: 16m}
+
+  - name: the device alerts, also beside a tenant's refusals, and those alone do not
+    interval: 1m
+    input_series:
+      - {series: 'cualloc_out_of_memory_total{device="0", cause="limit"}', values: 0+3x20}
+      - {series: 'cualloc_no_room_total{device="0", cause="limit"}', values: 0x9 1x10}
+      - {series: 'cualloc_out_of_memory_total{device="1", cause="limit"}', values: 0+3x20}
+      - {series: 'cualloc_no_room_total{device="1", cause="limit"}', values: 0x20}
     alert_rule_test:
       - {alertname: CuallocOutOfMemory, eval_time: 9m}
       - alertname: CuallocOutOfMemory
@@ -133,3 +149,51 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, device: "0"}
             exp_annotations: {summary: "Memory on GPU 0 keeps growing, and will reach the limit within 6 hours"}
+
+  - name: a tenant that keeps being refused alerts by name, and one burst does not
+    interval: 1m
+    input_series:
+      - {series: 'cualloc_quota_refusals_total{device="0", label="alice"}', values: 0+1x20}
+      - {series: 'cualloc_quota_refusals_total{device="0", label="bob"}', values: 0x8 50x12}
+      - {series: 'cualloc_quota_refusals_total{device="0", label="carol"}', values: 9x20}
+    alert_rule_test:
+      - {alertname: CuallocTenantRefused, eval_time: 9m}
+      - alertname: CuallocTenantRefused
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, device: "0", label: alice}
+            exp_annotations: {summary: "The quota of alice on GPU 0 keeps refusing requests"}
+
+  - name: a tenant that stays near its quota alerts, and a spike or a quota of 0 does not
+    interval: 1m
+    input_series:
+      - {series: 'cualloc_quota_used_bytes{device="0", label="alice"}', values: 95x20}
+      - {series: 'cualloc_quota_limit_bytes{device="0", label="alice"}', values: 100x20}
+      - {series: 'cualloc_quota_used_bytes{device="0", label="bob"}', values: 50x8 100x3 50x10}
+      - {series: 'cualloc_quota_limit_bytes{device="0", label="bob"}', values: 100x20}
+      - {series: 'cualloc_quota_used_bytes{device="0", label="carol"}', values: 5x20}
+      - {series: 'cualloc_quota_limit_bytes{device="0", label="carol"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: CuallocTenantNearQuota, eval_time: 9m}
+      - alertname: CuallocTenantNearQuota
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, device: "0", label: alice}
+            exp_annotations: {summary: "alice uses 95% of its quota on GPU 0"}
+
+  - name: a tenant that would fill its quota in eight hours alerts after three, and loading a model or slow growth does not
+    interval: 1m
+    input_series:
+      - {series: 'cualloc_quota_used_bytes{device="0", label="alice"}', values: 0+10x240}
+      - {series: 'cualloc_quota_limit_bytes{device="0", label="alice"}', values: 4800x240}
+      - {series: 'cualloc_quota_used_bytes{device="0", label="bob"}', values: 10x170 4000x70}
+      - {series: 'cualloc_quota_limit_bytes{device="0", label="bob"}', values: 4800x240}
+      - {series: 'cualloc_quota_used_bytes{device="0", label="carol"}', values: 1000+1x240}
+      - {series: 'cualloc_quota_limit_bytes{device="0", label="carol"}', values: 4800x240}
+    alert_rule_test:
+      - {alertname: CuallocTenantLeak, eval_time: 170m}
+      - alertname: CuallocTenantLeak
+        eval_time: 200m
+        exp_alerts:
+          - exp_labels: {severity: warning, device: "0", label: alice}
+            exp_annotations: {summary: "alice keeps growing on GPU 0, and will reach its quota within 6 hours"}

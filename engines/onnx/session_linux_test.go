@@ -163,7 +163,7 @@ func TestClosedScopeStopsItsSessionAndHarmsNobody(t *testing.T) {
 }
 
 func TestBadInput(t *testing.T) {
-	if !onMock(t) {
+	if !onMock(t, "MOCKCUDA_PER_THREAD=1") { // the test itself adopts that stream
 		return
 	}
 	a, other := newAllocator(t, 0), newAllocator(t, 0)

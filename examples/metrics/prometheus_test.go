@@ -2,19 +2,16 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"regexp"
-	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext/sim"
+	"github.com/cualloc/cualloc/examples/internal/promtest"
 	"github.com/cualloc/cualloc/internal/testenv"
 )
 
@@ -26,10 +23,11 @@ func TestWithPrometheus(t *testing.T) {
 	a, err := allocator.New(sim.New(capacity, sim.Outside(outside)), allocator.WithConf(conf), allocator.WithoutEnvironment())
 	must(t, err)
 	defer func() { must(t, a.Close()) }()
+	must(t, a.Scope("tenant").SetLimit(1<<20)) // for the panels and alerts of quotas
 	address, stopServer, err := expose(a, 0)
 	must(t, err)
 	defer func() { must(t, stopServer()) }()
-	server := startPrometheus(t, program, address)
+	server := promtest.Start(t, program, address)
 
 	ctx, cancel := context.WithCancel(t.Context())
 	served := make(chan error, 1)
@@ -39,7 +37,7 @@ func TestWithPrometheus(t *testing.T) {
 		must(t, <-served)
 	})
 	defer stopServing()
-	server.await(t, `increase(cualloc_waits_total[5m]) > 0 and increase(cualloc_retries_total[5m]) > 0`)
+	server.Await(t, `increase(cualloc_waits_total[5m]) > 0 and increase(cualloc_retries_total[5m]) > 0`)
 
 	t.Run("every scrape under load is consistent", func(t *testing.T) {
 		for _, difference := range []string{
@@ -50,12 +48,12 @@ func TestWithPrometheus(t *testing.T) {
 			expect(t, server, fmt.Sprintf("max_over_time(abs(%s)[1m:100ms])", difference), 0)
 		}
 	})
-	t.Run("dashboard", func(t *testing.T) { checkDashboard(t, server) })
+	t.Run("dashboard", server.CheckDashboard)
 	t.Run("alerts use metrics that exist", func(t *testing.T) {
 		rules, err := os.ReadFile("../../monitoring/alerts.yml")
 		must(t, err)
 		for _, name := range regexp.MustCompile(`cualloc_\w+`).FindAllString(string(rules), -1) {
-			if len(server.query(t, name)) == 0 {
+			if len(server.Vector(t, name)) == 0 {
 				t.Errorf("no metric %s", name)
 			}
 		}
@@ -64,7 +62,7 @@ func TestWithPrometheus(t *testing.T) {
 	t.Run("queries give what Stats gives", func(t *testing.T) { checkFigures(t, server, a) })
 }
 
-func checkFigures(t *testing.T, server promServer, a *allocator.Allocator) {
+func checkFigures(t *testing.T, server promtest.Server, a *allocator.Allocator) {
 	held := a.Scope("held \"by\"\n\xff")
 	defer func() { must(t, held.Close()) }()
 	for _, size := range []int64{1000, 30<<20 + 1} {
@@ -74,7 +72,7 @@ func checkFigures(t *testing.T, server promServer, a *allocator.Allocator) {
 	if _, err := a.Alloc(2*capacity, allocator.Stream{}); !errors.As(err, new(*allocator.OOMError)) {
 		t.Fatalf("got %v, want out of memory", err)
 	}
-	server.awaitScrape(t)
+	server.AwaitScrape(t)
 
 	s := a.Stats()
 	for expr, want := range map[string]int64{
@@ -110,67 +108,16 @@ func checkFigures(t *testing.T, server promServer, a *allocator.Allocator) {
 	}
 }
 
-func expect(t *testing.T, server promServer, expr string, want int64) {
+func expect(t *testing.T, server promtest.Server, expr string, want int64) {
 	t.Helper()
-	if got := server.query(t, expr); len(got) != 1 || float64(got[0].Value) != float64(want) {
+	if got := server.Vector(t, expr); len(got) != 1 || float64(got[0].Value) != float64(want) {
 		t.Errorf("%s: got %v, want %d", expr, got, want)
 	}
 }
 
-// checkDashboard runs every query, with the variables filled in as Grafana would.
-func checkDashboard(t *testing.T, server promServer) {
-	var dashboard struct {
-		Templating struct {
-			List []struct{ Name, Type, Query string }
-		}
-		Panels []struct {
-			Title   string
-			Targets []struct{ Expr, LegendFormat string }
-		}
-	}
-	text, err := os.ReadFile("../../monitoring/dashboard.json")
-	must(t, err)
-	must(t, json.Unmarshal(text, &dashboard))
-
-	values := map[string]string{"__rate_interval": "5m"}
-	fill := func(query string) string { return os.Expand(query, func(name string) string { return values[name] }) }
-	for _, variable := range dashboard.Templating.List {
-		if variable.Type == "datasource" {
-			continue
-		}
-		parts := regexp.MustCompile(`^label_values\((.*), (\w+)\)$`).FindStringSubmatch(fill(variable.Query))
-		if parts == nil {
-			t.Fatalf("cannot run %s", variable.Query)
-		}
-		found, _, _, err := server.LabelValues(t.Context(), parts[2], parts[1:2], time.Time{}, time.Time{})
-		if err != nil || len(found) != 1 {
-			t.Fatalf("%s: got %v, %v", variable.Query, found, err)
-		}
-		values[variable.Name] = string(found[0])
-	}
-
-	ran := 0
-	for _, panel := range dashboard.Panels {
-		for _, target := range panel.Targets {
-			ran++
-			result := server.query(t, fill(target.Expr))
-			if len(result) == 0 {
-				t.Errorf("%s: no data from %s", panel.Title, target.Expr)
-			}
-			legends := map[string]bool{}
-			for _, sample := range result {
-				legend := target.LegendFormat
-				for name, value := range sample.Metric {
-					legend = strings.ReplaceAll(legend, "{{"+string(name)+"}}", string(value))
-				}
-				if v := float64(sample.Value); math.IsNaN(v) || v < 0 || legends[legend] || strings.Contains(legend, "{{") {
-					t.Errorf("%s: %q shows %v", panel.Title, legend, sample)
-				}
-				legends[legend] = true
-			}
-		}
-	}
-	if all := strings.Count(string(text), `"expr"`); ran == 0 || ran != all {
-		t.Errorf("ran %d of %d queries", ran, all)
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
 }

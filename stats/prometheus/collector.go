@@ -21,8 +21,10 @@ type collector struct {
 	sizes, byLabel *prom.Desc
 	labels         shownLabels
 
-	quotaUsed, quotaLimit *prom.Desc
-	quotaLabels           shownLabels
+	tenants tenants
+
+	setting  *prom.Desc
+	settings func() []setting // nil if the source has none
 }
 
 // identity is the labels of all the series of one allocator.
@@ -44,8 +46,14 @@ func newCollector(source Source, r *stats.Reading, number int) *collector {
 		sizes:   describe("request_size_bytes", "Sizes of the allocations that succeeded, as requested."),
 		byLabel: describe("allocated_by_label_bytes", "Allocated bytes by the label of the buffer or its scope.", "label"),
 
-		quotaUsed:  describe("quota_used_bytes", "Live bytes that count toward the quotas of the scopes with this label.", "label"),
-		quotaLimit: describe("quota_limit_bytes", "The sum of those quotas.", "label"),
+		tenants: tenants{
+			used:     describe("quota_used_bytes", "Live bytes that count toward the quotas of the scopes with this label.", "label"),
+			limit:    describe("quota_limit_bytes", "The sum of the quotas of the scopes with this label.", "label"),
+			refusals: describe("quota_refusals_total", "Requests that the quota of a scope with this label refused.", "label"),
+		},
+
+		setting:  describe("setting_info", "Always 1; names a setting in force, and where it was made.", "key", "value", "source"),
+		settings: settingsOf(source),
 	}
 	for _, m := range metrics {
 		c.descs = append(c.descs, describe(m.name, m.help, m.labels...))
@@ -59,8 +67,10 @@ func (c *collector) Describe(out chan<- *prom.Desc) {
 	}
 	out <- c.sizes
 	out <- c.byLabel
-	out <- c.quotaUsed
-	out <- c.quotaLimit
+	out <- c.tenants.used
+	out <- c.tenants.limit
+	out <- c.tenants.refusals
+	out <- c.setting
 }
 
 func (c *collector) Collect(out chan<- prom.Metric) {
@@ -74,7 +84,11 @@ func (c *collector) Collect(out chan<- prom.Metric) {
 	for label, bytes := range c.labels.fold(r.BytesByLabel, time.Now()) {
 		s.put(bytes, label)
 	}
-	c.putQuotas(s, r.Quotas, time.Now())
+	if c.settings != nil {
+		s.desc = c.setting
+		s.putSettings(c.settings())
+	}
+	c.tenants.put(s, &r, time.Now())
 	s.desc = c.sizes
 	s.putSizes(&r)
 }

@@ -105,7 +105,8 @@ var metrics = []metric{
 		func(r reading) int64 { return r.Retries }),
 	counter("go_collections_total", "Runs of the Go collector that the allocator asked for.",
 		func(r reading) int64 { return r.Collections }),
-	{"out_of_memory_total", "Out-of-memory errors.", prom.CounterValue, []string{"cause"}, putFailures},
+	{"out_of_memory_total", "Out-of-memory errors, with the refusals of quotas.", prom.CounterValue, []string{"cause"}, putFailures},
+	{"no_room_total", "Out-of-memory errors that no quota caused.", prom.CounterValue, []string{"cause"}, putNoRoom},
 
 	{"driver_calls_total", "Calls to the driver, failed ones included.", prom.CounterValue, []string{"call"}, putDriverCalls},
 	{"driver_seconds_total", "Time in driver calls that get and return memory, or wait for the device.",

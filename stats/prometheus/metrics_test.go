@@ -33,6 +33,7 @@ func full() fixed {
 		RequestSizes:    [64]int64{0: 1, 8: 2, 9: 4, 20: 8, 21: 16, 37: 32},
 		BytesByLabel:    map[string]int64{"": 52, "weights": 150},
 		Quotas:          []stats.Quota{{Label: "tenant", UsedBytes: 41, LimitBytes: 410}},
+		RefusalsByLabel: map[string]int64{"tenant": 5},
 	}
 }
 
@@ -52,6 +53,7 @@ func TestEveryFigure(t *testing.T) {
 		"waiters": 15, "waits_total": 16, "wait_seconds_total": 1.5,
 		"pages_created_total": 17, "pages_moved_total": 18, "pages_released_total": 19, "changed_to_pages": 1,
 		"out_of_memory_total limit": 21, "out_of_memory_total exhausted": 0,
+		"no_room_total limit": 16, "no_room_total exhausted": 0, "quota_refusals_total tenant": 5, "setting_info headroom": 1,
 		"driver_seconds_total memory": 0.25, "driver_seconds_total wait": 3,
 		`request_size_bytes_bucket "256"`: 3, `request_size_bytes_bucket "1024"`: 7,
 		`request_size_bytes_bucket "1.048576e+06"`: 15, `request_size_bytes_bucket "6.8719476736e+10"`: 31,

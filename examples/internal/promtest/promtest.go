@@ -1,4 +1,6 @@
-package main
+// Package promtest runs a real Prometheus against an example, with the alerts and the dashboard of
+// monitoring/. It is for tests in the folders of examples/.
+package promtest
 
 import (
 	"fmt"
@@ -14,10 +16,14 @@ import (
 	"github.com/prometheus/common/model"
 )
 
-// promServer is a real Prometheus that runs for one test.
-type promServer struct{ v1.API }
+// Server is a real Prometheus that runs for one test.
+type Server struct{ v1.API }
+
+const monitoring = "../../monitoring/"
 
 const promConfig = `
+global: {evaluation_interval: 200ms}
+rule_files: [%q]
 scrape_configs:
   - job_name: example
     scrape_interval: 200ms
@@ -26,9 +32,12 @@ scrape_configs:
 
 var listeningOn = regexp.MustCompile(`"Listening on".* address=(127\.0\.0\.1:[1-9]\d*)\s`)
 
-func startPrometheus(t *testing.T, program, target string) promServer {
+// Start scrapes target, a host and port, five times a second until the test ends.
+func Start(t *testing.T, program, target string) Server {
 	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, "config.yml"), fmt.Appendf(nil, promConfig, target), 0o600))
+	rules, err := filepath.Abs(monitoring + "alerts.yml")
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, "config.yml"), fmt.Appendf(nil, promConfig, rules, target), 0o600))
 	log, err := os.Create(filepath.Join(dir, "log"))
 	must(t, err)
 	logged := func() []byte {
@@ -51,7 +60,7 @@ func startPrometheus(t *testing.T, program, target string) promServer {
 	eventually(t, "Prometheus listens", func() bool { return listeningOn.Match(logged()) })
 	client, err := api.NewClient(api.Config{Address: "http://" + string(listeningOn.FindSubmatch(logged())[1])})
 	must(t, err)
-	server := promServer{v1.NewAPI(client)}
+	server := Server{v1.NewAPI(client)}
 	eventually(t, "Prometheus is ready", func() bool {
 		_, err := server.Config(t.Context())
 		return err == nil
@@ -59,7 +68,8 @@ func startPrometheus(t *testing.T, program, target string) promServer {
 	return server
 }
 
-func (s promServer) query(t *testing.T, expr string) model.Vector {
+// Vector returns the present result of expr.
+func (s Server) Vector(t *testing.T, expr string) model.Vector {
 	t.Helper()
 	result, _, _, err := s.Query(t.Context(), expr, time.Time{})
 	if err != nil {
@@ -68,16 +78,16 @@ func (s promServer) query(t *testing.T, expr string) model.Vector {
 	return result.(model.Vector)
 }
 
-// await waits until expr has a result.
-func (s promServer) await(t *testing.T, expr string) {
+// Await waits until expr has a result.
+func (s Server) Await(t *testing.T, expr string) {
 	t.Helper()
-	eventually(t, expr, func() bool { return len(s.query(t, expr)) > 0 })
+	eventually(t, expr, func() bool { return len(s.Vector(t, expr)) > 0 })
 }
 
-// awaitScrape waits for a scrape that begins after the call.
-func (s promServer) awaitScrape(t *testing.T) {
+// AwaitScrape waits for a scrape that begins after the call.
+func (s Server) AwaitScrape(t *testing.T) {
 	t.Helper()
-	s.await(t, fmt.Sprintf("timestamp(cualloc_device_info) > %.3f", float64(time.Now().UnixMilli())/1000+0.01))
+	s.Await(t, fmt.Sprintf("timestamp(cualloc_device_info) > %.3f", float64(time.Now().UnixMilli())/1000+0.01))
 }
 
 func eventually(t *testing.T, what string, done func() bool) {
