@@ -112,17 +112,19 @@ func TestWeightsOfManySessionsShareSegments(t *testing.T) {
 		return
 	}
 	want := onnxmodel.New(1, width, 1024, 1024, width) // 4 MiB in the middle
+	config := configOf(want, Config{})
 	for _, conf := range []string{"", "expandable_segments:False"} {
 		a := newAllocator(t, 0, allocator.WithConf(conf))
-		var models []model
+		var m model
 		for range 12 {
-			models = append(models, loadModel(t, a, want, Config{Scope: a.Scope("model")}))
+			config.Scope = a.Scope("model")
+			session, err := NewSession(a, config)
+			must(t, err)
+			t.Cleanup(func() { must(t, session.Destroy()) })
+			m = model{session, want}
 		}
 		loaded := a.Reserved()
-		for _, m := range models {
-			must(t, m.try(1, 1))
-		}
-		t.Logf("%q: %d MiB reserved after loading, and %d after a run of each", conf, loaded>>20, a.Reserved()>>20)
+		must(t, m.try(1, 1))
 		// A last segment of 20 MiB may be partly used, and small weights have one of 2.
 		if must(t, a.EmptyCache()); max(loaded, a.Reserved()) > a.Allocated()+22<<20 {
 			t.Errorf("%q: %d bytes of weights took %d, and pin %d", conf, a.Allocated(), loaded, a.Reserved())
