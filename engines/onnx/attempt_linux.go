@@ -9,7 +9,6 @@ import (
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
-	"github.com/cualloc/cualloc/internal/units"
 )
 
 // errNoRoom ends an attempt so that its run can wait. It never reaches users.
@@ -35,7 +34,7 @@ type attempt struct {
 }
 
 // rounded is the least that a buffer counts toward a quota.
-func rounded(size int64) int64 { return units.RoundUp(size, 512) }
+func rounded(size int64) int64 { return (size + 511) &^ 511 }
 
 func newAttempt(ctx context.Context, m *memory, room []allocator.Buffer, recovers bool) *attempt {
 	t := &attempt{ctx: ctx, memory: m, recovers: recovers, used: map[cudaext.Ptr]int64{}, spare: room}
