@@ -24,12 +24,15 @@ import (
 	"github.com/cualloc/cualloc/internal/units"
 )
 
-// Allocator caches the memory of one device. Make one with [New].
+// Allocator caches the memory of one device. Get the process's own from [Default], or make one with [New].
 type Allocator struct {
 	heap   heap.Heap
 	device cudaext.Device
 	logger *slog.Logger
 	queue  *waitq.Queue
+
+	isDefault  bool
+	idleStream idleStream
 
 	recorder  *record.Recorder
 	overflow  overflowRouter
@@ -162,7 +165,12 @@ func (a *Allocator) Check() error { return a.heap.Check() }
 // to the driver. If buffers are still live it returns a [*LeakError]; they and the
 // streams stay valid, and freeing the last one releases the rest. The same holds for
 // the pools of graphs. Close may be called again, and never closes the device.
+//
+// An allocator from [Default] is shared, so it stays open. There Close only completes the trace, if one is being written.
 func (a *Allocator) Close() (err error) {
+	if a.isDefault {
+		return a.endTrace()
+	}
 	a.queue.Close()
 	a.heap.Collect(pressure.Always) // a dropped collected buffer is no leak
 	// Deferred, since the trace's writer may panic.
@@ -181,6 +189,10 @@ func (a *Allocator) Close() (err error) {
 		}
 		err = errors.Join(err, left.Err)
 	}()
+	return a.endTrace()
+}
+
+func (a *Allocator) endTrace() error {
 	if stop := a.stopTrace.Swap(nil); stop != nil {
 		return (*stop)()
 	}

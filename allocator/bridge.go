@@ -31,10 +31,10 @@ func init() {
 	bridge.ShareLimit = func(a any, reserved int64) { a.(*Allocator).heap.ShareLimit(reserved) }
 	bridge.ChoosePages = func(a any, wanted bool) error { return a.(*Allocator).heap.ChoosePages(wanted) }
 	bridge.Settings = func(a any) *settings.Config { return a.(*Allocator).heap.Settings() }
-	bridge.StopTrace = func(a any) error {
-		if stop := a.(*Allocator).stopTrace.Swap(nil); stop != nil {
-			return (*stop)()
-		}
-		return nil
+	bridge.StopTrace = func(a any) error { return a.(*Allocator).endTrace() }
+	bridge.IdleStream = func(a any) (any, error) { return a.(*Allocator).idleStream.get(a.(*Allocator)) }
+	bridge.WaitForDevice = func(a any) error { return a.(*Allocator).heap.WaitForDevice() }
+	bridge.Default = func(ordinal int, confs []string) (any, bool, error) {
+		return defaultWith(ordinal, convert(confs, WithConf))
 	}
 }

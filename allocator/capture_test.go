@@ -138,3 +138,29 @@ func TestAdviceSuitsPoolsAndGraphs(t *testing.T) {
 	}, s)
 	equal(t, "advice after it", strings.Contains(r.oom(70*mib, s).Advice[0], "Close the pool"), true)
 }
+
+func TestCaptureByBeginAndEnd(t *testing.T) {
+	r := newRig(t, gib, "")
+	s := r.stream()
+	begin := func() *allocator.Capture {
+		capture, err := r.pool(allocator.Segments).BeginCapture(s)
+		must(t, err)
+		r.free(r.alloc(16*mib, s))
+		return capture
+	}
+	failed := begin()
+	must(t, failed.Abort())
+	wantErr(t, failed.End(), allocator.ErrCapture)
+	equal(t, "kept for the aborted capture", r.Stats().GraphBytes, 0)
+
+	capture := begin()
+	none, err := r.pool(allocator.Segments).BeginCapture(s)
+	wantErr(t, err, allocator.ErrCapture)
+	must(t, none.Abort())
+	ended := make(chan error)
+	go func() { ended <- capture.End() }()
+	must(t, <-ended)
+	must(t, errors.Join(capture.End(), capture.Abort(), r.EmptyCache()))
+	equal(t, "kept for the graph", r.Stats().GraphBytes, 16*mib)
+	equal(t, "reserved", r.Reserved(), 16*mib)
+}

@@ -5,13 +5,14 @@
 // them, and keeps what is freed for the next request, so that a program in a
 // steady loop makes no driver call at all.
 //
-//	dev, err := cudaext.Open(0) // or sim.New(24 << 30)
-//	a, err := allocator.New(dev)
-//	defer a.Close()
-//
+//	a, err := allocator.Default(0)
 //	buf, err := a.Alloc(size, allocator.Stream{})
+//	err = buf.CopyFromHost(data)
 //	launch(buf.Ptr())
-//	buf.Free()
+//	err = buf.Free()
+//
+// [Default] is the process's allocator for a GPU. [New] makes one of your own, on any device.
+// Code that calls cuMemAlloc and cuMemFree today starts with package cumem.
 //
 // # Fit
 //

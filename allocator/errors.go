@@ -13,7 +13,7 @@ import (
 // Errors of misuse, to be tested with errors.Is. None of them changes anything.
 var (
 	ErrClosed  = heap.ErrClosed  // the allocator, the scope or the pool is closed
-	ErrSize    = heap.ErrSize    // negative, above 2^60, or a slice out of bounds
+	ErrSize    = heap.ErrSize    // negative, above 2^60, or a slice or a copy out of bounds
 	ErrNotLive = heap.ErrNotLive // already freed, or never a buffer
 	ErrForeign = heap.ErrForeign // belongs to another allocator or scope
 	ErrCapture = heap.ErrCapture // not possible with a graph capture

@@ -2,7 +2,6 @@ package allocator
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/cualloc/cualloc/internal/core/heap"
@@ -82,34 +81,3 @@ func (p *Pool) Stats() stats.Pool { return p.scope.PoolStats() }
 // again. Live buffers stay valid; their memory is released with the cache once they are
 // freed. Close fails while any capture is open. Closing again does no harm.
 func (p *Pool) Close() error { return p.scope.ClosePool() }
-
-// Capturing runs f, in which the program captures work on these streams into a CUDA
-// graph. A capture or a stream that is not declared is noticed at its first free, and gets
-// a pool of its own that lasts as long as the graph.
-//
-// Meanwhile every allocation on those streams comes from the pool, whoever makes it, and
-// the allocator makes no call that would break a capture: it releases nothing, and
-// EmptyCache takes effect afterwards. So on a device that is short of memory, Capturing
-// first empties the cache. AllocWait on those streams does not wait.
-//
-// The graph's addresses stay valid until the pool is closed, also those of buffers that
-// are freed during the capture or come from the pool. Keep any other buffer that the
-// graph uses for as long as the graph. From then on the pool serves only captures. A
-// later one reuses its memory, so graphs that share a pool must not run at the same time,
-// and each may overwrite the others' freed buffers.
-//
-// If f fails, the pool keeps nothing for this capture, so launch no graph that f made.
-func (p *Pool) Capturing(f func() error, streams ...Stream) (err error) {
-	if f == nil || len(streams) == 0 {
-		return fmt.Errorf("%w: Capturing needs a function and a stream", ErrCapture)
-	}
-	end, err := p.scope.BeginCapture(convert(streams, func(s Stream) *heap.Stream { return s.s }))
-	if err != nil {
-		return err
-	}
-	failed := true // also if f panics
-	defer func() { err = errors.Join(err, end(failed)) }()
-	err = f()
-	failed = err != nil
-	return err
-}

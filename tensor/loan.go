@@ -83,7 +83,7 @@ func (t *Tensor) Lend(stream allocator.Stream) (Loan, error) {
 	}
 	err := bridge.HandOver(s.buffer, stream)
 	if err == nil && s.share == nil {
-		if err = e.memory.Escape(s.buffer); err == nil {
+		if err = bridge.Keep(s.buffer); err == nil {
 			e.newShare(s, s.memory.Free)
 		}
 	}

@@ -44,7 +44,7 @@ func (e *engine) isClosing() bool {
 
 // retired reports whether the engine's stream may be gone.
 func (e *engine) retired() bool {
-	_, err := e.memory.Alloc(0, e.stream)
+	_, err := e.memory.Owner().Alloc(0, e.stream)
 	return err != nil
 }
 
@@ -64,20 +64,22 @@ type Scope struct {
 	children map[*Scope]struct{}
 }
 
-// New returns a root scope that computes on stream in a's memory. If the card or its driver
-// is too old for the kernels, the error says so and wraps [errors.ErrUnsupported].
-func New(a *allocator.Allocator, stream allocator.Stream) (*Scope, error) {
-	if a == nil {
+// New returns a root scope that computes on stream, in memory from an allocator, a pool or one
+// of the allocator's scopes, whose quota then covers the tensors. Close the root before that scope.
+// If the card or its driver is too old for the kernels, the error says so and wraps [errors.ErrUnsupported].
+func New(from allocator.Source, stream allocator.Stream) (*Scope, error) {
+	if from == nil || from.Owner() == nil {
 		return nil, errors.New("tensor: the allocator is nil")
 	}
-	if _, err := a.Alloc(0, stream); err != nil {
+	a := from.Owner()
+	if _, err := from.Alloc(0, stream); err != nil {
 		return nil, fmt.Errorf("tensor: %w", err)
 	}
 	runner, err := kernels.New(a.Device())
 	if err != nil {
 		return nil, fmt.Errorf("tensor: %w", err)
 	}
-	return &Scope{engine: &engine{device: a.Device(), stream: stream, memory: a.Scope(""), kernels: runner, closing: make(chan struct{})}}, nil
+	return &Scope{engine: &engine{device: a.Device(), stream: stream, memory: from.Scope(""), kernels: runner, closing: make(chan struct{})}}, nil
 }
 
 // Scope opens a scope inside s. The allocator's reports name its tensors by the label,

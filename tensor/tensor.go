@@ -95,6 +95,8 @@ func (t *Tensor) checkLive() error {
 		return fmt.Errorf("%w: tensor %v: the root scope was closed", ErrFreed, t.shape)
 	case t.storage.isView() && !t.storage.buffer.Live():
 		return fmt.Errorf("%w: tensor %v: the buffer that it views was freed or cut short", ErrFreed, t.shape)
+	case !t.storage.buffer.Live():
+		return fmt.Errorf("%w: tensor %v: its buffer was freed, as by closing the scope given to New", ErrFreed, t.shape)
 	}
 	return nil
 }

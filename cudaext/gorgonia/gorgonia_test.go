@@ -15,6 +15,7 @@ import (
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/gorgonia"
 	"github.com/cualloc/cualloc/internal/mockcuda"
+	"github.com/cualloc/cualloc/internal/testenv"
 	"github.com/cualloc/cualloc/internal/tool/conformance"
 )
 
@@ -73,6 +74,25 @@ func TestMemoryIsInTheUsersContext(t *testing.T) {
 	if after := must(cu.CurrentContext()); after != before {
 		t.Errorf("the current context went from %v to %v", before, after)
 	}
+}
+
+func TestNilIsTheDefaultAllocatorOfThePrimaryContext(t *testing.T) {
+	if !testenv.InChild(t) { // the default allocator stays
+		return
+	}
+	newDevice(t)
+	if _, err := gorgonia.NewMemory(nil); !errors.Is(err, cudaext.ErrInvalidContext) {
+		t.Errorf("in a context of the program's own: got %v", err)
+	}
+	a := must(allocator.Default(0))
+	ok(t, a.Device().Do(func() error {
+		m := must(gorgonia.NewMemory(nil))
+		p := must(m.MemAlloc(size))
+		if a.Allocated() != size {
+			t.Errorf("the default allocator has %d bytes", a.Allocated())
+		}
+		return m.MemFree(p)
+	}))
 }
 
 func TestStreamsConvertBothWays(t *testing.T) {
@@ -236,7 +256,7 @@ func capture(t *testing.T, a *allocator.Allocator, f func() error) error {
 	}, s)
 }
 
-func TestOnlyMemFreeRuinsAnotherGoroutinesCapture(t *testing.T) {
+func TestNoFreeRuinsAnotherGoroutinesCapture(t *testing.T) {
 	mockcuda.Load(t)
 	m, a := newMemory(t)
 	p := must(m.MemAlloc(size))
@@ -250,7 +270,7 @@ func TestOnlyMemFreeRuinsAnotherGoroutinesCapture(t *testing.T) {
 		return freeErr, captureErr
 	}
 	freeErr, captureErr := during(func() error { return m.MemFree(p) })
-	if !errors.Is(freeErr, cudaext.Result(900)) || !errors.Is(captureErr, cudaext.Result(901)) || a.Allocated() != size {
+	if !errors.Is(freeErr, allocator.ErrCapture) || captureErr != nil || a.Allocated() != size {
 		t.Errorf("MemFree gave %v and the capture %v, with %d bytes allocated", freeErr, captureErr, a.Allocated())
 	}
 	ok(t, errors.Join(during(func() error { return m.MemFreeAsync(p, cu.NoStream) })))

@@ -55,4 +55,13 @@ var (
 	// StopTrace writes the rest of the trace that trace_file or RecordTrace began, and ends it,
 	// for a program that exits without Close. With no trace it does nothing.
 	StopTrace func(a any) error
+
+	// IdleStream returns a's one stream on which no work is ever queued.
+	IdleStream func(a any) (stream any, err error)
+
+	// WaitForDevice waits for all work in the context, or gives ErrCapture if that would ruin a known capture.
+	WaitForDevice func(a any) error
+
+	// Default is allocator.Default. If it makes the allocator, it says so and applies the settings.
+	Default func(ordinal int, confs []string) (a any, made bool, err error)
 )

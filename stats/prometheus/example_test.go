@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -13,6 +14,25 @@ import (
 	"github.com/cualloc/cualloc/cudaext/sim"
 	cuprom "github.com/cualloc/cualloc/stats/prometheus"
 )
+
+func ExampleHandler() {
+	a, err := allocator.New(sim.New(8<<30), allocator.WithoutEnvironment()) // on a GPU: allocator.Default(0)
+	if err != nil {
+		log.Fatal(err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("/metrics", cuprom.Handler(a))
+
+	scrape := httptest.NewRecorder()
+	mux.ServeHTTP(scrape, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	for line := range strings.Lines(scrape.Body.String()) {
+		if strings.HasPrefix(line, "cualloc_device_capacity_bytes") {
+			fmt.Print(strings.Replace(line, a.Reading().DeviceUUID, "GPU-…", 1))
+		}
+	}
+	// Output:
+	// cualloc_device_capacity_bytes{allocator="0",device="0",uuid="GPU-…"} 8.589934592e+09
+}
 
 func ExampleRegister() {
 	a, err := allocator.New(sim.New(8 << 30))

@@ -53,17 +53,24 @@ func (x Handle) OrderAfter(s *Stream) error {
 // WaitForWrites waits on the host for the buffer's own stream, and those recorded on it.
 func (x Handle) WaitForWrites() error {
 	return x.withStreams(nil, func(h *Heap, own, _ *Stream) error {
-		streams := []*Stream{own}
-		h.Read(func(View) {
-			x.real().block.Data.Uses.Each(func(q *queue) { streams = append(streams, q.Owner.(*Stream)) })
-		})
-		for _, s := range streams {
-			if err := h.order(s, nil, own); err != nil {
-				return err
-			}
+		if err := h.order(own, nil, own); err != nil {
+			return err
 		}
+		return h.waitForRecorded(x, own)
+	})
+}
+
+// waitForRecorded waits on the host for the streams that are recorded on the buffer.
+func (h *Heap) waitForRecorded(x Handle, own *Stream) error {
+	var streams []*Stream
+	err := x.update(func(_ *Heap, b *Block) error {
+		b.Data.Uses.Each(func(q *queue) { streams = append(streams, q.Owner.(*Stream)) })
 		return nil
 	})
+	for i := 0; i < len(streams) && err == nil; i++ {
+		err = h.order(streams[i], nil, own)
+	}
+	return err
 }
 
 // withStreams runs f, with no lock held, if the buffer and s can be used.
@@ -151,7 +158,7 @@ func (h *Heap) orderOnDevice(first, then, unnamed *Stream, event cudaext.Event) 
 	case retired && known:
 		event = last
 	default:
-		return h.waitUnlessCapturing, nil
+		return func() error { return h.waitUnlessCapturing("the buffer's stream is adopted and may be gone, so this") }, nil
 	}
 	if err == nil && (fromID != 0 || canWait && !to) {
 		return nil, h.device.WaitEvent(then.Handle(), event)
@@ -168,11 +175,14 @@ func (h *Heap) legacyBlocked() bool {
 	return errors.Is(err, errCaptureImplicit)
 }
 
-func (h *Heap) waitUnlessCapturing() error {
+// WaitForDevice waits for all work in the context, unless a capture is known to be open.
+func (h *Heap) WaitForDevice() error { return h.waitUnlessCapturing("the call") }
+
+func (h *Heap) waitUnlessCapturing(what string) error {
 	h.waits.Lock()
 	defer h.waits.Unlock()
 	if h.isCapturing() {
-		return errorf(ErrCapture, "the buffer's stream is adopted and may be gone, so this would wait for the device")
+		return errorf(ErrCapture, "%s would wait for the device", what)
 	}
 	return h.waitForDevice()
 }

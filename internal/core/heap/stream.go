@@ -28,6 +28,7 @@ type Stream struct {
 	id      int64 // counts from 0, the legacy stream; unlike a handle, it is never reused
 	created bool  // by the allocator, which must destroy it
 	index   int   // in Heap.open
+	copies  int   // calls that are using the handle for a copy; the last one destroys a retired stream
 	waiters waiterSet
 
 	key       adoptedKey             // zero unless it is adopted
@@ -173,9 +174,10 @@ func (h *Heap) retire(s *Stream) (afterClose bool, err error) {
 		err = errors.Join(err, noEvent, h.fences.Retire(&s.queue, nil))
 		h.emit(Event{Op: Retired, Stream: s})
 	}
+	destroy := s.created && s.copies == 0
 	h.mu.Unlock()
 
-	if s.created {
+	if destroy {
 		err = errors.Join(err, h.retryCleanUps(2), h.destroyStream(s.Handle()))
 	}
 	if err != nil {
