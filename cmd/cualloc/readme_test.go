@@ -1,12 +1,20 @@
 package main
 
 import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"testing/fstest"
+	"time"
 
 	"github.com/cualloc/cualloc/internal/testenv"
 )
@@ -32,17 +40,90 @@ func firstBlock(t *testing.T, markdown, language string) string {
 	return block
 }
 
-func TestReadmeProgramPrintsWhatItShows(t *testing.T) {
-	text, path := readme(t), filepath.Join(t.TempDir(), "main.go")
-	if err := os.WriteFile(path, []byte(firstBlock(t, text, "go")), 0o600); err != nil {
+// buildOutside builds a program in a module of its own, which has this one's requirements.
+func buildOutside(t *testing.T, source string) (program string) {
+	t.Helper()
+	const module = "github.com/cualloc/cualloc"
+	here, noFolder := os.Getwd()
+	mod, noMod := os.ReadFile("go.mod")
+	sum, noSum := os.ReadFile("go.sum")
+	ours := fmt.Sprintf("module example.invalid/user\nrequire %s v0.0.0\nreplace %[1]s => %q", module, here)
+	dir := t.TempDir()
+	err := errors.Join(noFolder, noMod, noSum, os.CopyFS(dir, fstest.MapFS{
+		"main.go": {Data: []byte(source)},
+		"go.mod":  {Data: []byte(strings.Replace(string(mod), "module "+module, ours, 1))},
+		"go.sum":  {Data: sum},
+	}))
+	if err != nil {
 		t.Fatal(err)
 	}
-	var stderr strings.Builder
-	cmd := exec.CommandContext(t.Context(), testenv.Program(t, "go"), "run", path)
-	cmd.Stderr = &stderr
-	got, err := cmd.Output()
-	if want := firstBlock(t, text, "text"); err != nil || string(got) != want {
-		t.Errorf("got %q, want %q: %v\n%s", got, want, err, &stderr)
+	program = filepath.Join(dir, "user.exe")
+	build := exec.CommandContext(t.Context(), testenv.Program(t, "go"), "build", "-o", program, ".")
+	build.Dir, build.Env = dir, append(os.Environ(), "GOWORK=off", "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	return program
+}
+
+// freeAddress returns a local address at which nothing listens.
+func freeAddress(t *testing.T) string {
+	t.Helper()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err == nil {
+		err = l.Close()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return l.Addr().String()
+}
+
+// scrape waits for the server to begin listening.
+func scrape(url string) (string, error) {
+	response, err := http.Get(url)
+	for deadline := time.Now().Add(time.Minute); err != nil && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+		response, err = http.Get(url)
+	}
+	if err != nil {
+		return "", err
+	}
+	body, err := io.ReadAll(response.Body)
+	return string(body), errors.Join(err, response.Body.Close())
+}
+
+func TestReadmeProgramRunsInAnotherModule(t *testing.T) {
+	text, address := readme(t), freeAddress(t)
+	source := firstBlock(t, text, "go")
+	main := regexp.MustCompile(`(?ms)^func main.*?^}\n`).FindString(source)
+	if lines := strings.Count(main, "\n"); lines == 0 || lines > 15 || !strings.Contains(main, "127.0.0.1:2112") {
+		t.Fatalf("want a main of at most 15 lines that listens on 127.0.0.1:2112, got %d:\n%s", lines, main)
+	}
+	program := buildOutside(t, strings.ReplaceAll(source, "127.0.0.1:2112", address))
+	command := func(device string) *exec.Cmd {
+		cmd := exec.CommandContext(t.Context(), program)
+		cmd.Env = append(os.Environ(), "CUDA_VISIBLE_DEVICES=", "CUALLOC_CONF=", "CUALLOC_DEVICE="+device, "PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128")
+		return cmd
+	}
+	if output, err := command("").CombinedOutput(); err == nil || !strings.Contains(string(output), "set CUALLOC_DEVICE=sim") {
+		t.Errorf("with no GPU: %v\n%s", err, output)
+	}
+
+	server := command("sim")
+	server.Stderr = t.Output()
+	stdout, err := server.StdoutPipe()
+	if err := errors.Join(err, server.Start()); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = server.Wait() }) // the end of the test's context has killed it
+	if got, err := bufio.NewReader(stdout).ReadString('\n'); got != firstBlock(t, text, "text") {
+		t.Fatalf("it printed %q: %v", got, err)
+	}
+	metrics, err := scrape("http://" + address + "/metrics")
+	setting := regexp.MustCompile(`(?m)^cualloc_setting_info{.*key="max_split_size_mb",source="PYTORCH_CUDA_ALLOC_CONF",.*value="128"} 1$`)
+	if err != nil || !setting.MatchString(metrics) {
+		t.Errorf("the metrics do not show the setting: %v\n%s", err, metrics)
 	}
 }
 

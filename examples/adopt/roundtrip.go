@@ -7,8 +7,8 @@ import (
 )
 
 // RoundTrip stands for a user's code: it sends data through two device buffers.
-func RoundTrip(a *allocator.Allocator, s allocator.Stream, data []byte) (_ []byte, err error) {
-	scope := a.Scope("round trip")
+func RoundTrip(from allocator.Source, s allocator.Stream, data []byte) (_ []byte, err error) {
+	scope := from.Scope("round trip")
 	defer func() { err = errors.Join(err, scope.Close()) }() // frees both, and does not wait
 
 	size := int64(len(data))
@@ -20,12 +20,12 @@ func RoundTrip(a *allocator.Allocator, s allocator.Stream, data []byte) (_ []byt
 	if err != nil {
 		return nil, err
 	}
-	dev, result := a.Device(), make([]byte, size)
-	if err := dev.CopyToDevice(in.Ptr(), data, s.Handle()); err != nil {
+	if err := in.CopyFromHost(data); err != nil {
 		return nil, err
 	}
-	if err := dev.Copy(out.Ptr(), in.Ptr(), size, s.Handle()); err != nil {
+	if err := from.Owner().Device().Copy(out.Ptr(), in.Ptr(), size, s.Handle()); err != nil {
 		return nil, err
 	}
-	return result, dev.CopyToHost(result, out.Ptr(), s.Handle())
+	result := make([]byte, size)
+	return result, out.CopyToHost(result)
 }
