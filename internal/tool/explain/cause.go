@@ -18,6 +18,8 @@ const (
 	// sliver is how far the room that a message shows can pass what could be had: sizes in
 	// GiB are rounded to 10 MiB, pages take up to 20, and the driver keeps a little back.
 	sliver = 32 * units.MiB
+
+	byAHair = "The figures leave room by a hair, but they are rounded, and the last few MiB cannot be had."
 )
 
 func explain(m *message) Explanation {
@@ -28,7 +30,13 @@ func explain(m *message) Explanation {
 			Reserved: m.size(reserved), Allocated: m.size(allocated), Idle: m.size(idle), Pools: m.size(pools), Peak: m.size(peak),
 		},
 	}
-	m.family.explain(m, &e)
+	e.clues = m.clues
+	if m.family.explain != nil {
+		m.family.explain(m, &e)
+	} else {
+		explainRow(m, &e)
+	}
+	e.speakOfVendor()
 	return e
 }
 
@@ -50,7 +58,11 @@ func causeOf(f oom.Figures) oom.Cause {
 }
 
 // findOversized names the one cause that needs no figure but the request, if it applies.
-func (e *Explanation) findOversized() bool {
+func (e *Explanation) findOversized(m *message) bool {
+	if m.has(vast) {
+		e.Cause, e.Summary = oom.Oversized, "more than 1 EiB was asked for, which is more than any GPU has"
+		return true
+	}
 	f := oom.Figures{Requested: or(e.Requested, 0), Total: or(e.Total, largestDevice), Limit: oom.NoLimit}
 	if causeOf(f) != oom.Oversized {
 		return false
@@ -88,21 +100,43 @@ func (e *Explanation) lacks(needed ...**int64) bool {
 	return true
 }
 
-// diagnose names the cause. It reports whether there was room that the message cannot
-// account for, in which case the cause is unknown unless the idle memory would have done.
-func (e *Explanation) diagnose(f oom.Figures) (hadRoom bool) {
+// hadRoom reports whether the request was refused with so much room that no cause fits, and says so.
+func (e *Explanation) hadRoom(room int64) bool {
+	if room < *e.Requested+sliver {
+		return false
+	}
+	e.Summary, e.unexplained = fmt.Sprintf("%s was refused although there was room for %s", units.Format(*e.Requested), units.Format(room)), true
+	return true
+}
+
+// passLimit names a limit that forbade what the device had room for.
+func (e *Explanation) passLimit(held int64) {
+	e.Cause, e.Summary = oom.Limit, fmt.Sprintf("%s more would pass the limit of %s", units.Format(*e.Requested), units.Format(*e.Limit))
+	e.miss(held + *e.Requested - *e.Limit)
+}
+
+// exhaust names the cause where the request does not fit even if nothing is idle.
+func (e *Explanation) exhaust(missing int64) {
+	e.Cause, e.Shortfall = oom.Exhausted, &missing
+	e.Summary = fmt.Sprintf("%s does not fit beside what is allocated; %s is missing", units.Format(*e.Requested), units.Format(missing))
+}
+
+func (e *Explanation) miss(bytes int64) {
+	if bytes > 0 {
+		e.Shortfall = &bytes
+	}
+}
+
+// diagnose names the cause from the figures of a whole allocator, unless they leave room.
+func (e *Explanation) diagnose(f oom.Figures) {
 	size := units.Format
 	f.Rounded = f.Requested
 	room := f.Room()
-	hadRoom = room >= f.Requested+sliver
-	if hadRoom && (f.Idle < f.Requested || oom.AreCrumbs(f.Idle, f.Reserved)) {
-		e.Summary = fmt.Sprintf("%s was refused although there was room for %s", size(f.Requested), size(room))
-		return true
+	if e.hadRoom(room) {
+		return
 	}
 	if room >= f.Requested { // and yet it failed
-		if !hadRoom {
-			e.note("The figures leave room by a hair, but they are rounded, and the last few MiB cannot be had.")
-		}
+		e.note(byAHair)
 		if less := max(f.Requested-granule, 0); f.Limit != oom.NoLimit && f.Limit-f.Reserved < f.Free {
 			f.Limit = f.Reserved + less
 		} else {
@@ -110,9 +144,7 @@ func (e *Explanation) diagnose(f oom.Figures) (hadRoom bool) {
 		}
 	}
 	e.Cause = causeOf(f)
-	if missing := f.Shortfall(); missing > 0 {
-		e.Shortfall = &missing
-	}
+	e.miss(f.Shortfall())
 	switch request := size(f.Requested); e.Cause {
 	case oom.Oversized:
 		e.Summary = fmt.Sprintf("%s is more than the %s that can be had in all", request, size(f.Total))
@@ -122,11 +154,11 @@ func (e *Explanation) diagnose(f oom.Figures) (hadRoom bool) {
 		e.Summary = fmt.Sprintf("%s does not fit because others hold %s of the device", request, size(f.Outside))
 	case oom.Fragmentation:
 		e.Summary = fmt.Sprintf("%s is needed and %s is idle, but no piece of that could serve it, and too little more could be reserved", request, size(f.Idle))
-		if spare := -f.Shortfall(); !hadRoom && spare < f.Allocated/50 {
-			e.say("Need less first, since even perfect packing would leave only %s to spare. %s", size(spare), dialects[e.Framework].less)
+		if spare := -f.Shortfall(); spare < f.Allocated/50 {
+			e.nearlyFull = true
+			e.say("Need less first, since even perfect packing would leave only %s to spare. %s", size(spare), e.dialect().less)
 		}
 	default:
-		e.Summary = fmt.Sprintf("%s does not fit beside what is allocated; %s is missing", request, size(f.Shortfall()))
+		e.exhaust(f.Shortfall())
 	}
-	return hadRoom
 }

@@ -1,12 +1,15 @@
 // Package explain reads pasted out-of-memory messages, and says what follows from them.
 //
-// paste.go undoes what terminals, loggers and editors did to the text. scan.go finds the
-// phrases of families.go in it, and gathers them into messages. cause.go hands a message's
-// figures to [oom.Diagnose], and advice.go answers in the terms of whatever printed it.
+// paste.go undoes what terminals, loggers and editors did to the text. families.go has a row for
+// each kind of message: its phrases, and what to say. scan.go finds the phrases and gathers them
+// into messages, and clues.go notes what the rest of the text gives away. row.go answers from a
+// row alone. For an allocator that prints all its figures, pytorch.go and others.go check them
+// against each other, cause.go hands them to [oom.Diagnose], and advice.go answers.
 //
-// Invariants: a figure is read only between the words that belong on both sides of it, so
-// damage there loses a figure and does not change it; a figure that a cause depends on is
-// never guessed; and of the input only numbers and our own words reach the output.
+// Invariants: a figure is read only between the words that belong on both sides of it, so damage
+// loses a figure and does not change it, but for a bare count that is cut off with its message; a
+// cause is named only where the figures or the words prove it; and of the input only numbers and
+// our own words reach the output.
 package explain
 
 import (
@@ -25,7 +28,7 @@ const (
 	// MaxBytes is the most text that is read.
 	MaxBytes = 16 * units.MiB
 	// mostKeywords bounds the work on a text that is made of nothing else.
-	mostKeywords = 500_000
+	mostKeywords = 1_000_000
 	// mostOthers bounds [Result.Others], which come from the latest mostCompared messages.
 	mostOthers, mostCompared = 20, 1000
 )
@@ -67,6 +70,10 @@ type Explanation struct {
 	Notes     []string  `json:"notes"` // what the message does not tell, or means other than it seems to
 	Advice    []string  `json:"advice"`
 	Fix       string    `json:"fix"` // NAME=value of a variable that the advice recommends, or empty
+
+	clues       clues
+	unexplained bool // there was room, so needing less may be no cure
+	nearlyFull  bool // packing would only just do
 }
 
 // Result explains the last message that tells its cause, or else the one that tells most.
@@ -77,7 +84,7 @@ type Result struct {
 }
 
 // ErrNoMessage is the error for a text in which no message is known.
-var ErrNoMessage = errors.New("found no out-of-memory message of PyTorch, TensorFlow, JAX, CuPy or cualloc; paste the whole error, with its figures")
+var ErrNoMessage = errors.New("found no out-of-memory message; paste the whole error, with its figures")
 
 // Read explains the messages in r.
 func Read(r io.Reader) (*Result, error) {
@@ -89,14 +96,18 @@ func Read(r io.Reader) (*Result, error) {
 		return nil, fmt.Errorf("the text is longer than the limit of %s; give only its end, as with tail -c 10M", units.Format(MaxBytes))
 	}
 	var messages []*message
-	keywords := 0
+	var s scanner
 	// Logs hold stray bytes and zeros, which must not cost a message its figures.
 	log := strings.ReplaceAll(strings.ToValidUTF8(string(content), " "), "\x00", "")
-	for _, v := range voices(log) {
-		if keywords += countKeywords(v); keywords > mostKeywords {
+	all := voices(log)
+	c := cluesIn(all)
+	for _, v := range all {
+		if messages = append(messages, s.scan(v, c)...); s.keywords > mostKeywords {
 			return nil, fmt.Errorf("the text has more than the limit of %d phrases of messages; give only its end, as with tail -c 1M", mostKeywords)
 		}
-		messages = append(messages, scan(v)...)
+	}
+	if isVague := func(m *message) bool { return m.family.vague }; slices.ContainsFunc(messages, func(m *message) bool { return !isVague(m) }) {
+		messages = slices.DeleteFunc(messages, isVague)
 	}
 	if len(messages) == 0 {
 		return nil, ErrNoMessage
@@ -130,7 +141,7 @@ func choose(messages []*message) *Result {
 // weight ranks messages by how much they tell of a failure.
 func weight(m *message, e *Explanation) int {
 	switch {
-	case m.has(harmless):
+	case m.has(harmless) || m.family.warning || m.has(needed) && e.Requested == nil && e.Cause == Unknown:
 		return 0
 	case e.Cause != Unknown:
 		return int(fields) + 1

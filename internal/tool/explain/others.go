@@ -14,23 +14,33 @@ import (
 // the device, and so stands for the total.
 func explainBFC(m *message, e *Explanation) {
 	e.Framework = tensorFlow
-	if !m.has(shape) && !m.byTensorFlow && (m.byJAX || m.has(fromXLA)) {
+	if !m.has(shape) && !m.clues.has(byTensorFlow) && (m.clues.has(byJAX) || m.has(fromXLA) || m.has(needed)) {
 		e.Framework = jax
 	}
 	e.Requested = cmp.Or(m.size(rounded), m.size(fromXLA), e.Requested, tensorBytes(m.words[shape]))
 	if more := m.size(growth); e.Reserved == nil && more != nil && *more <= or(e.Limit, -1) {
 		e.Reserved = new(*e.Limit - *more)
 	}
-	onHost := func(name string) bool { return strings.Contains(name, "cpu") || strings.Contains(name, "host") }
+	isHost := func(name string) bool { return strings.Contains(name, "cpu") || strings.Contains(name, "host") }
+	if all := m.size(needed); all != nil && m.size(room) != nil {
+		e.note("XLA could bring the compiled program down only to %s, where it had %s for it.", units.Format(*all), units.Format(*m.size(room)))
+	} else if all != nil {
+		e.note("XLA could bring the compiled program down only to %s, which is more than it had for it.", units.Format(*all))
+	}
 	switch {
+	case m.has(needed) && e.Requested == nil && e.Limit == nil:
+		e.Summary = "this is only a warning: the compiled program is larger than its room, and will probably fail"
+		e.say("%s", e.dialect().less)
+		return
 	case m.has(harmless):
 		e.Summary = "this is only a warning: the caller went on without the memory, perhaps more slowly"
 		e.say("If the program ended, look further on for the error.")
 		return
-	case onHost(m.word(allocatorName)) || m.has(shape) && onHost(m.words[shape][2]):
-		e.blameHost()
+	case isHost(m.word(allocatorName)) || m.has(shape) && isHost(m.words[shape][2]):
+		e.Summary = refusedHost
+		e.say(lessOnHost)
 		return
-	case e.findOversized():
+	case e.findOversized(m):
 	case e.lacks(&e.Requested, &e.Limit, &e.Allocated):
 		e.note("Nor does it tell the size of the device, or what others hold.")
 		if e.Framework == tensorFlow {
@@ -38,11 +48,13 @@ func explainBFC(m *message, e *Explanation) {
 		}
 	case *e.Allocated > or(e.Reserved, *e.Limit) || or(e.Reserved, 0) > *e.Limit:
 		e.Summary = "the figures contradict each other"
-		e.note("It says that more is in use than the pool has or may have, so the text is probably damaged.")
+		e.note("It says that more is in use than the pool has or may have, so a figure was misreported or miscopied.")
 	default:
 		pool := or(e.Reserved, *e.Limit)
 		e.Idle = new(pool - *e.Allocated)
-		if e.diagnose(oom.Figures{Requested: *e.Requested, Total: *e.Limit, Free: *e.Limit - pool, Reserved: pool, Allocated: *e.Allocated, Idle: *e.Idle, Limit: oom.NoLimit}) {
+		e.diagnose(oom.Figures{Requested: *e.Requested, Total: *e.Limit, Free: *e.Limit - pool, Reserved: pool, Allocated: *e.Allocated, Idle: *e.Idle, Limit: oom.NoLimit})
+		if e.unexplained {
+			e.say("Run {smi}, and stop what else holds the device.")
 			e.note("The pool was below its limit and could not grow, so others probably took the memory after the program began.")
 		} else if e.Reserved == nil && e.Cause == oom.Fragmentation {
 			e.note("It does not tell whether the pool had grown to its limit. If it had not, others may hold the rest.")
@@ -50,8 +62,8 @@ func explainBFC(m *message, e *Explanation) {
 		e.note("It does not tell the size of the device. If that is well above %s, a setting or another process kept the limit low.", units.Format(*e.Limit))
 	}
 	e.advise()
-	if e.Cause != oom.Fragmentation && (e.Cause != oom.Oversized || e.Idle != nil) {
-		e.say("%s", dialects[e.Framework].limit)
+	if e.Cause != oom.Fragmentation && !e.unexplained && (e.Cause != oom.Oversized || e.Idle != nil) {
+		e.say("%s", e.dialect().limit)
 	}
 }
 
@@ -83,11 +95,10 @@ func explainCuPy(m *message, e *Explanation) {
 		e.Reserved = new(*sum - *e.Requested)
 	}
 	switch {
-	case e.findOversized():
+	case e.findOversized(m):
 	case e.Limit != nil && e.Requested != nil && e.Reserved != nil && *e.Reserved+*e.Requested > *e.Limit:
 		// CuPy compares these before it asks the driver.
-		e.diagnose(oom.Figures{Requested: *e.Requested, Total: largest, Free: largest, Reserved: *e.Reserved, Limit: *e.Limit})
-		e.Shortfall = new(*e.Reserved + *e.Requested - *e.Limit)
+		e.passLimit(*e.Reserved)
 		e.note("It does not tell whether the device had room, or how much of the pool was idle.")
 	default:
 		e.lacks(&e.Requested, &e.Total, &e.Free, &e.Idle)
@@ -126,18 +137,4 @@ func explainOwn(m *message, e *Explanation) {
 		e.say("The message recommends %s.", e.Fix)
 	}
 	e.advise()
-}
-
-func explainHost(_ *message, e *Explanation) { e.blameHost() }
-
-func (e *Explanation) blameHost() {
-	e.Summary = "the host's memory ran out, not the GPU's"
-	e.say("Load less at once, or give the machine or its container more memory. No setting for the GPU will help.")
-}
-
-func explainDriver(_ *message, e *Explanation) {
-	e.Summary = "CUDA itself refused memory, and it prints no figures"
-	e.note("It does not tell what was asked for: a context, a library's workspace and pinned host memory all fail like this.")
-	e.say("Run nvidia-smi. If another process holds the device, stop it or choose another with CUDA_VISIBLE_DEVICES.")
-	e.say("If this process holds it, its framework's cache has left no room for other libraries: cap that, or use a smaller batch.")
 }

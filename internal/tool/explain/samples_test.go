@@ -1,6 +1,10 @@
 package explain
 
-import "github.com/cualloc/cualloc/internal/oom"
+import (
+	"strings"
+
+	"github.com/cualloc/cualloc/internal/oom"
+)
 
 const (
 	oomError  = "CUDA out of memory. Tried to allocate "
@@ -28,6 +32,8 @@ type sample struct {
 	cause       oom.Cause
 	says, omits string
 }
+
+var pieces = sentences("2.00 GiB", "40.00 GiB", "1.00 GiB", "", "32.00 GiB", "6.50 GiB")
 
 var samples = []sample{
 	{"0.4", "THCudaCheck FAIL file=THCStorage.cu line=58 error=2 : out of memory\nRuntimeError: cuda runtime error (2) : out of memory at /pytorch/aten/src/THC/generic/THCStorage.cu:58", Unknown, "PyTorch 0.4|does not tell the size of the request", "ALLOC_CONF"},
@@ -86,5 +92,65 @@ var samples = []sample{
 		oom.Limit, "Request:   2.00 GiB|17.00 GiB free, 0 B held|7.00 GiB allocated|CUALLOC_CONF=expandable_segments:True,memory_limit:11540MiB", "torch"},
 	{"a quota", `cualloc: out of memory (limit): 2.00 GiB more would pass the quota of scope "a", which uses 0 B of 1.00 GiB.`, oom.Limit, "SetLimit", "Limit line"},
 	{"the host", "RuntimeError: [enforce fail at alloc_cpu.cpp:75] err == 0. DefaultCPUAllocator: can't allocate memory: you tried to allocate 4294967296 bytes.", Unknown, "host's memory|4.00 GiB", ""},
-	{"the driver", "RuntimeError: CUDA error: out of memory", Unknown, "CUDA itself", ""},
+	{"the driver", "RuntimeError: CUDA error: out of memory", Unknown, "driver itself", ""},
+
+	{"room beside idle memory", sentences("2.00 MiB", "96.00 GiB", "60.00 GiB", "", "30.00 GiB", "5.00 GiB"), Unknown, "room for 60.00 GiB", "smaller batch|expandable"},
+	{"a limit with idle memory below it", sentences("20.00 MiB", "48.00 GiB", "41.50 GiB", "6.00 GiB allowed; ", "5.50 GiB", "500.00 MiB"), oom.Limit, "only the limit forbids", "expandable|cualloc_torch"},
+	{"spilled with idle memory", sentences("200.00 MiB", "6.00 GiB", "0 bytes", "", "9.00 GiB", "1.00 GiB"), oom.Exhausted, "3.20 GiB is missing|spilled", "to spare"},
+	{"others beside idle memory", sentences("1.00 GiB", "80.00 GiB", "200.00 MiB", "", "9.00 GiB", "4.00 GiB"), oom.External, "others hold", "expandable|cualloc_torch"},
+	{"asleep", sentences("6.00 GiB", "48.00 GiB", "4.00 GiB", "Process 77 has 24.00 GiB memory in use. "+ownUse+"20.00 GiB memory in use. ", "50.00 GiB", "100.00 MiB"), oom.External, "asleep|Other processes hold 24.00 GiB", "spilled"},
+	{"asleep in a container", sentences("6.00 GiB", "48.00 GiB", "4.00 GiB", "Process 77 has 44.00 GiB memory in use. ", "70.00 GiB", "1.00 GiB"), oom.Exhausted, "asleep|1.00 GiB is missing", "spilled|stop them"},
+	{"asleep or spilled", sentences("6.00 GiB", "48.00 GiB", "4.00 GiB", "", "70.00 GiB", "1.00 GiB"), Unknown, "asleep", ""},
+	{"cualloc would cure it", pieces, oom.Fragmentation, "python -m cualloc_torch", ""},
+	{"pages are on", strings.Replace(pieces, pagesTail, " expandable_segments is enabled.", 1), oom.Fragmentation, "on already", "expandable_segments:True|cualloc_torch"},
+	{"pages were set", "+ export PYTORCH_ALLOC_CONF=expandable_segments:True\n" + pieces, oom.Fragmentation, "on already", "expandable_segments:True"},
+	{"pages are refused", "UserWarning: expandable_segments not supported on this platform\n" + pieces, oom.Fragmentation, "max_split_size_mb:512", "expandable_segments:True|cualloc_torch"},
+	{"words cut out", oomError + "2.00 GiB. GPU 0 has a total capacity of 40.00 GiB of which 1.00 GiB is free. [...] 38.00 GiB is allocated by PyTorch, and 100.00 MiB is reserved by PyTorch but unallocated.", oom.Exhausted, "38.00 GiB allocated", ""},
+	{"AMD", strings.Replace(sentences("1.00 GiB", "64.00 GiB", "0 bytes", "", "9.00 GiB", "10.00 MiB"), "CUDA", "HIP", 1), oom.External, "rocm-smi|HIP_VISIBLE_DEVICES", "nvidia|CUDA"},
+	{"AMD in pieces", strings.Replace(pieces, "CUDA", "HIP", 1), oom.Fragmentation, "expandable", "cualloc_torch"},
+	{"Intel", "XPU out of memory. Tried to allocate 5.00 GiB. GPU 0 has a total capacity of 12.00 GiB. Of the allocated memory 1.00 GiB is allocated by PyTorch, and 0 bytes is reserved by PyTorch but unallocated.", Unknown, "on XPU|xpu-smi", "nvidia|paste"},
+	{"Intel full", "XPU out of memory. Tried to allocate 2.00 GiB (GPU 0; 12.00 GiB total capacity; 11.00 GiB already allocated; 11.50 GiB reserved in total by PyTorch)", oom.Exhausted, "1.00 GiB is missing", "nvidia"},
+	{"Ascend", "NPU out of memory. Tried to allocate 4.00 GiB (NPU 0; 32.00 GiB total capacity; 22.00 GiB already allocated; 22.00 GiB current active; 1.00 GiB free; 30.00 GiB reserved in total by PyTorch)" + splitTail, oom.Fragmentation, "PYTORCH_NPU_ALLOC_CONF", "CUDA|cualloc_torch"},
+	{"Apple", "MPS backend out of memory (MPS allocated: 7.50 GB, other allocations: 1.00 GB, max allowed: 9.00 GB). Tried to allocate 768.00 MB on private pool.", oom.Limit, "768.00 MiB|9.00 GiB|WATERMARK", "nvidia"},
+	{"Apple's largest buffer", "RuntimeError: Invalid buffer size: 40.50 GB", oom.Oversized, "40.50 GiB|shape", ""},
+	{"PyTorch's warning", "[W203 04:05:06.789 CUDACachingAllocator.cpp:3900] memory allocation failed with OOM on device 2 while trying to allocate 62914560 bytes (free: 1048576, total: 25769803776).", Unknown, "only a warning|PyTorch\n|60.00 MiB|24.00 GiB in all, 1.00 MiB free", "JAX"},
+	{"its warning on pages", "expandable_segments: memory mapping failed with OOM on device 0 while trying to map 20971520 bytes (free: 3145728, total: 25769803776).", Unknown, "only a warning|20.00 MiB", ""},
+	{"async with no figures", "torch.OutOfMemoryError: Allocation on device", Unknown, "cudaMallocAsync|prints no figures", "paste"},
+	{"async with room", "Allocation on device 0 would exceed allowed memory. (out of memory)\nCurrently allocated : 2.00 GiB\nRequested : 30.00 MiB\nDevice limit : 8.00 GiB\nFree (according to CUDA): 5.00 GiB", Unknown, "room for 5.00 GiB", "smaller batch"},
+	{"PyTorch in vLLM", "File \"/lib/vllm/v1/worker.py\"\n" + sentences("4.00 GiB", "24.00 GiB", "1.00 GiB", "", "22.00 GiB", "512.00 MiB"), oom.Exhausted, "max_num_seqs", "checkpoint"},
+	{"XLA's warning", "Can't reduce memory use below 10.00GiB (10737418240 bytes) by rematerialization; only reduced to 25.00GiB (26843545600 bytes), down from 26.00GiB", Unknown, "JAX\n|25.00 GiB, where it had 10.00 GiB", ""},
+	{"a TPU", "RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm. Used 20.50G of 15.50G hbm. Exceeded hbm capacity by 5.00G.", oom.Exhausted, "needs 20.50 GiB", "nvidia"},
+
+	{"llama.cpp", "ggml_backend_cuda_buffer_type_alloc_buffer: allocating 1536.00 MiB on device 1: cudaMalloc failed: out of memory\nalloc_tensor_range: failed to allocate CUDA1 buffer of size 1610612736\nllama_model_load: error loading model: unable to allocate CUDA1 buffer", Unknown, "Ollama\n|1.50 GiB|-ngl", "nvidia"},
+	{"Ollama", "Error: llama runner process has terminated: cudaMalloc failed: out of memory", Unknown, "Ollama\n|num_gpu", ""},
+	{"Vulkan", "ggml_vulkan: Device memory allocation of size 536870912 failed.\nggml_vulkan: vk::Device::allocateMemory: ErrorOutOfDeviceMemory", Unknown, "512.00 MiB|-ngl", "nvidia"},
+	{"llama.cpp on the CPU", "ggml_backend_cpu_buffer_type_alloc_buffer: failed to allocate buffer of size 8589934592\nllama_kv_cache_init: failed to allocate buffer for kv cache", Unknown, "host's memory|8.00 GiB", "-ngl"},
+	{"Ollama's host", "Error: model requires more system memory (21.5 GiB) than is available (12.0 GiB)", Unknown, "host's memory|21.50 GiB|12.00 GiB available", "num_gpu"},
+	{"llama.cpp's warning", "ggml_cuda_host_malloc: failed to allocate 640.00 MiB of pinned memory: out of memory", Unknown, "only a warning|640.00 MiB", "nvidia"},
+	{"an arena's limit", "BFCArena::AllocateRawInternal(size_t, bool) Available memory of 0 is smaller than requested bytes of 67108864", oom.Limit, "ONNX Runtime\n|64.00 MiB|gpu_mem_limit", ""},
+	{"an arena", "BFCArena::AllocateRawInternal Failed to allocate memory for requested buffer of size 3221225472", Unknown, "ONNX Runtime\n|3.00 GiB", "gpu_mem_limit"},
+	{"an arena and a wrong shape", "Failed to allocate memory for requested buffer of size 4611686018427387904", oom.Oversized, "shape", ""},
+	{"RMM's pool", "std::bad_alloc: out_of_memory: RMM failure at:pool_memory_resource.hpp:200: Maximum pool size exceeded", Unknown, "RMM\n|maximum_pool_size", ""},
+	{"RMM's maximum", "Maximum pool size exceeded (failed to allocate 2.000000 GiB): Not enough room to grow, current/max/try size = 15.000000 GiB, 16.000000 GiB, 2.000000 GiB", oom.Limit, "maximum of 16.00 GiB", ""},
+	{"RMM's pool on a full device", "Maximum pool size exceeded (failed to allocate 2.000000 GiB): std::bad_alloc: out_of_memory: CUDA error (failed to allocate 2147483648 bytes) at: cuda_memory_resource.hpp:62: cudaErrorMemoryAllocation out of memory", Unknown, "2.00 GiB|could not grow", ""},
+	{"RMM's adaptor", "RMM failure at: limiting_resource_adaptor.hpp:150: Exceeded memory limit (failed to allocate 96.000000 MiB)", oom.Limit, "96.00 MiB", ""},
+	{"RMM without a pool", "std::bad_alloc: out_of_memory: CUDA error (failed to allocate 805306368 bytes) at: /src/rmm/mr/device/cuda_memory_resource.hpp:62: cudaErrorMemoryAllocation out of memory", Unknown, "RMM\n|768.00 MiB|CUDF_SPILL", ""},
+	{"vLLM starts", "Free memory on device cuda:1 (10.0/40.0 GiB) on startup is less than desired GPU memory utilization (0.85, 34.0 GiB).", oom.External, "others hold 30.00 GiB|gpu_memory_utilization to 0.25", ""},
+	{"vLLM's cache", "To serve at least one request with the model's max seq len (65536), (8.00 GiB KV cache is needed, which is larger than the available KV cache memory (5.00 GiB). Based on the available memory, the estimated maximum model length is 40960. Try", oom.Exhausted, "leaves 5.00 GiB|max_model_len of 40960", ""},
+	{"its cache in tokens", "The model's max seq len (32768) is larger than the maximum number of tokens that can be stored in KV cache (9984).", Unknown, "max_model_len of 9984", ""},
+	{"no cache at all", "ValueError: No available memory for the cache blocks.", Unknown, "vLLM\n|Raise gpu_memory_utilization", ""},
+	{"vLLM warms up", "CUDA out of memory occurred when warming up sampler with 512 dummy requests.", Unknown, "max_num_seqs", "paste"},
+
+	{"pinned", "failed to alloc 268435456 bytes on host: CUDA_ERROR_OUT_OF_MEMORY: out of memory\ncould not allocate pinned host memory of size: 268435456", Unknown, "pinned host|256.00 MiB", "nvidia"},
+	{"pinned by a loader", "    return data.pin_memory(device)\nRuntimeError: CUDA error: out of memory", Unknown, "pinned host memory ran out", "nvidia"},
+	{"pinned by a call", "CUDA failure 2: out of memory ; GPU=0 ; expr=cudaMallocHost((void**)&p, size);", Unknown, "pinned host memory ran out", "nvidia"},
+	{"NumPy", "MemoryError: Unable to allocate 128. GiB for an array with shape (131072, 131072)", Unknown, "host's memory|128.00 GiB", ""},
+	{"the kernel", "Out of memory: Killed process 4242 (python) total-vm:9000000kB", Unknown, "host's memory", "nvidia"},
+	{"the driver twice in one error", "torch.AcceleratorError: CUDA error: out of memory\nSearch for `cudaErrorMemoryAllocation' in the manual", Unknown, "PyTorch\n|driver itself", ""},
+	{"the driver with a request", "failed to allocate 1.50G (1610612736 bytes) from device: CUDA_ERROR_OUT_OF_MEMORY: out of memory", Unknown, "1.50 GiB", ""},
+	{"AMD's driver", "RuntimeError: HIP error: out of memory", Unknown, "rocm-smi", "nvidia"},
+	{"an illegal access", "CUDA error: an illegal memory access was encountered\nCompile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.", Unknown, "did not run out|compute-sanitizer", "smaller batch"},
+	{"an illegal access in RMM", "std::bad_alloc: CUDA error at: cuda_memory_resource.hpp:70: cudaErrorIllegalAddress an illegal memory access was encountered", Unknown, "did not run out", ""},
+	{"an unknown family", "Out of memory error on GPU 0. Cannot allocate 2.500000GB memory on GPU 0, 9.000000GB memory has been allocated", Unknown, "does not know|2.50 GiB", ""},
+	{"cualloc under PyTorch", "CUDA out of memory. cualloc: out of memory (exhausted): 2.00 GiB does not fit beside the live buffers; 1.00 GiB is missing.\ncuMemAlloc_v2: CUDA_ERROR_OUT_OF_MEMORY (2)", oom.Exhausted, "cualloc\n", ""},
 }

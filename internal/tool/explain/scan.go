@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 
@@ -11,8 +12,8 @@ import (
 )
 
 const (
-	// lookBehind and lookAhead bound the text that a phrase sees around its keyword.
-	lookBehind, lookAhead = 64, 400
+	// near is how far from the driver's error the words that wrap it may be.
+	near = 200
 	// largest is above any real figure, and keeps sums from overflowing. PyTorch prints
 	// 2^64 bytes for one that it does not know.
 	largest       = 1 << 60
@@ -23,11 +24,11 @@ const (
 type message struct {
 	family    *family
 	line      int
+	span      span
 	sizes     map[field]int64
 	words     map[field][]string // what each phrase that was found captured
 	processes []Process
-	// byJAX and byTensorFlow say that the same voice names the framework.
-	byJAX, byTensorFlow bool
+	clues     clues // of the whole text
 }
 
 func (m *message) has(f field) bool {
@@ -58,48 +59,84 @@ type sighting struct {
 	captured []string
 }
 
-func countKeywords(v *voice) (n int) {
-	text := string(v.text)
-	for _, f := range families {
-		for _, p := range f.phrases {
-			n += strings.Count(text, p.keyword)
-		}
+// span is a part of a voice.
+type span struct{ from, to int }
+
+// covering returns a test of whether an offset is in any of the spans.
+func covering(spans []span) func(offset int) bool {
+	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.from, b.from) })
+	for i := 1; i < len(spans); i++ {
+		spans[i].to = max(spans[i].to, spans[i-1].to)
 	}
-	return n
+	return func(offset int) bool {
+		i := sort.Search(len(spans), func(i int) bool { return spans[i].from > offset })
+		return i > 0 && spans[i-1].to >= offset
+	}
 }
 
-func scan(v *voice) (messages []*message) {
+// scanner finds messages, until it has met more than [mostKeywords].
+type scanner struct{ keywords int }
+
+func (s *scanner) scan(v *voice, c clues) (messages []*message) {
 	text := string(v.text)
-	mentions := func(names ...string) bool {
-		return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(text, name) })
-	}
-	byJAX := mentions("jaxlib", "jaxruntimeerror", "xlaruntimeerror", "/jax/")
-	byTensorFlow := mentions("resourceexhaustederror", "tensorflow.python")
+	var quoting, known []span
 	for _, f := range families {
-		for found := f.sightings(text); len(found) > 0; {
+		for found := s.sightings(f.phrases, text); len(found) > 0; {
 			n := f.firstMessage(found)
 			if slices.ContainsFunc(found[:n], func(s sighting) bool { return !s.weak }) {
 				m := newMessage(f, found[:n])
-				m.line, m.byJAX, m.byTensorFlow = v.lineAt(found[0].offset), byJAX, byTensorFlow
+				m.line, m.clues = v.lineAt(m.span.from), c
 				messages = append(messages, m)
+				if f.quotes > 0 {
+					quoting = append(quoting, span{m.span.from - f.quotes, m.span.to + f.quotes})
+				}
+				if !f.borrows {
+					known = append(known, m.span)
+				}
 			}
 			found = found[n:]
+		}
+	}
+	quoted := covering(quoting)
+	messages = slices.DeleteFunc(messages, func(m *message) bool {
+		headingOnly := len(m.words) == 1 && m.has(backEnd)
+		return (m.family.borrows || headingOnly) && quoted(m.span.from)
+	})
+	if slices.ContainsFunc(messages, func(m *message) bool { return m.family.borrows }) {
+		taken := covering(known)
+		found := slices.DeleteFunc(s.sightings(wrappers, text), func(s sighting) bool { return taken(s.offset) })
+		for _, m := range messages {
+			if m.family.borrows {
+				m.borrow(found)
+			}
 		}
 	}
 	return messages
 }
 
-func (f *family) sightings(text string) (all []sighting) {
-	for i := range f.phrases {
-		p := &f.phrases[i]
-		for from := 0; ; {
-			skipped := strings.Index(text[from:], p.keyword)
-			if skipped < 0 {
-				break
-			}
-			start := from + skipped
+// borrow takes in the sightings near the message, the nearest first.
+func (m *message) borrow(found []sighting) {
+	index := func(offset int) int {
+		return sort.Search(len(found), func(i int) bool { return found[i].offset >= offset })
+	}
+	distance := func(s sighting) int { return max(m.span.from-s.offset, s.offset-m.span.to) }
+	nearby := slices.Values(found[index(m.span.from-near):index(m.span.to+near)])
+	for _, s := range slices.SortedStableFunc(nearby, func(a, b sighting) int { return distance(a) - distance(b) }) {
+		m.add(s)
+	}
+}
+
+func (s *scanner) sightings(phrases []phrase, text string) (all []sighting) {
+	for i := range phrases {
+		p := &phrases[i]
+		n := strings.Count(text, p.keyword)
+		if s.keywords += n; s.keywords > mostKeywords {
+			return nil
+		}
+		for from := 0; n > 0; n-- {
+			start := from + strings.Index(text[from:], p.keyword)
 			from = start + len(p.keyword)
-			if captured, ok := p.match(text[max(start-lookBehind, 0):start], text[from:min(from+lookAhead, len(text))]); ok {
+			if captured, ok := p.match(text, start); ok {
 				all = append(all, sighting{p, start, captured})
 			}
 		}
@@ -108,26 +145,15 @@ func (f *family) sightings(text string) (all []sighting) {
 	return all
 }
 
-func (p *phrase) match(before, after string) (captured []string, ok bool) {
-	if captured = p.after.FindStringSubmatch(after); captured == nil {
-		return nil, false
-	}
-	if p.before == nil {
-		return captured[1:], true
-	}
-	first := p.before.FindStringSubmatch(before)
-	if first == nil {
-		return nil, false
-	}
-	return slices.Concat(first[1:], captured[1:]), true
-}
-
 // firstMessage returns how many of the sightings belong with the first.
 func (f *family) firstMessage(found []sighting) int {
 	for i := 1; i < len(found); i++ {
 		last, next := found[i-1], found[i]
 		repeats := next.field == process || next.field == ownProcess
-		if next.offset-last.offset > f.reach || next.order < last.order || next.order == last.order && !repeats {
+		switch {
+		case next.offset-last.offset > f.reach,
+			f.ordered && (next.order < last.order || next.order == last.order && !repeats),
+			!f.ordered && slices.ContainsFunc(found[:i], func(s sighting) bool { return s.phrase == next.phrase }):
 			return i
 		}
 	}
@@ -135,31 +161,46 @@ func (f *family) firstMessage(found []sighting) int {
 }
 
 func newMessage(f *family, found []sighting) *message {
-	m := &message{family: f, sizes: map[field]int64{}, words: map[field][]string{}}
+	m := &message{family: f, span: span{found[0].offset, found[len(found)-1].offset}, sizes: map[field]int64{}, words: map[field][]string{}}
 	for _, s := range found {
-		for i, word := range s.captured {
-			s.captured[i] = strings.ReplaceAll(word, "\n", "")
-		}
-		m.words[s.field] = s.captured
-		if len(s.captured) == 0 || s.field == shape {
-			continue
-		}
-		n, ok := parseSize(s.captured[len(s.captured)-1])
-		switch {
-		case !ok:
-		case s.field != process && s.field != ownProcess:
-			m.sizes[s.field] = n
-		case n < units.PiB && len(m.processes) < mostProcesses:
-			pid, _ := strconv.ParseInt(s.captured[0], 10, 32) // 0 for the size that is all of ownProcess
-			m.processes = append(m.processes, Process{PID: int(pid), Bytes: n, Self: s.field == ownProcess})
-		}
+		m.add(s)
 	}
 	return m
 }
 
+// add takes the last thing that a phrase captured as its figure. Of two phrases that tell the same, the first counts.
+func (m *message) add(s sighting) {
+	isProcess := s.field == process || s.field == ownProcess
+	if m.has(s.field) && !isProcess {
+		return
+	}
+	var figure string
+	for i, word := range s.captured {
+		s.captured[i] = strings.ReplaceAll(word, "\n", "")
+		figure = cmp.Or(s.captured[i], figure)
+	}
+	m.words[s.field] = s.captured
+	if figure == "" || s.field == shape {
+		return
+	}
+	n, ok := parseSize(figure + s.unit)
+	switch {
+	case !ok && s.field == requested && beyondCounting.MatchString(figure):
+		m.words[vast] = nil
+	case !isProcess && ok:
+		m.sizes[s.field] = n
+	case isProcess && beyondCounting.MatchString(figure):
+		m.words[unmetered] = nil
+	case isProcess && ok && n < units.PiB && len(m.processes) < mostProcesses:
+		pid, _ := strconv.ParseInt(s.captured[0], 10, 32) // 0 for the size that is all of ownProcess
+		m.processes = append(m.processes, Process{PID: int(pid), Bytes: n, Self: s.field == ownProcess})
+	}
+}
+
 var (
-	thousands    = regexp.MustCompile(`^\d{1,3}(?:,\d{3})+(?:\.\d+)?[a-z]*$`)
-	decimalComma = regexp.MustCompile(`^\d+,\d\d?[a-z]+$`)
+	thousands      = regexp.MustCompile(`^\d{1,3}(?:,\d{3})+(?:\.\d+)?[a-z]*$`)
+	beyondCounting = regexp.MustCompile(`^(?:\d{19,}|\d{13,}[.\d]*mi?b|\d{10,}[.\d]*gi?b|[1-9][.\d]*eib)`)
+	decimalComma   = regexp.MustCompile(`^\d+,\d\d?[a-z]+$`)
 )
 
 func parseSize(s string) (int64, bool) {

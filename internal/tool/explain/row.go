@@ -1,0 +1,91 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strconv"
+
+	"github.com/cualloc/cualloc/internal/oom"
+	"github.com/cualloc/cualloc/internal/units"
+)
+
+// explainRow answers for a family that is all data.
+func explainRow(m *message, e *Explanation) {
+	f := m.family
+	e.Framework = cmp.Or(f.framework, m.clues.framework())
+	summary, notes, advice := f.summary, f.notes, f.advice
+	switch {
+	case m.has(onHost) && f.borrows:
+		summary, notes, advice = refusedPinned, nil, []string{lessPinned}
+	case m.has(onHost):
+		summary, notes, advice = refusedHost, nil, []string{lessOnHost}
+	case f.host || f.warning:
+	case e.findOversized(m):
+		e.advise()
+		return
+	case e.prove(m):
+		e.Cause, summary, advice = f.cause, f.proven, f.cure
+	}
+	e.Summary, _ = e.fillIn(m, summary)
+	for _, note := range notes {
+		if note, told := e.fillIn(m, note); told {
+			e.Notes = append(e.Notes, note)
+		}
+	}
+	for _, line := range advice {
+		if line, told := e.fillIn(m, line); told {
+			e.Advice = append(e.Advice, line)
+		}
+	}
+}
+
+// prove reports whether the family's cause holds, and fills in the figures that then follow.
+func (e *Explanation) prove(m *message) bool {
+	f := m.family
+	if f.cause == "" || f.need == nil {
+		return f.cause != ""
+	}
+	have, told := m.sizes[f.have]
+	missing := -have
+	for _, need := range f.need {
+		told, missing = told && m.size(need) != nil, missing+m.sizes[need]
+	}
+	// The figures are rounded, so those of a failure can leave a little room.
+	if !told || missing < -min(sliver, have/100) {
+		return false
+	}
+	if f.cause == oom.External {
+		if or(e.Total, 0) <= have {
+			return false
+		}
+		e.Outside = new(*e.Total - have)
+	}
+	e.miss(missing)
+	return true
+}
+
+var placeholder = regexp.MustCompile(`\{[a-z]+\}`)
+
+// fillIn puts figures in place of the names in braces, and reports whether all were told.
+func (e *Explanation) fillIn(m *message, text string) (filled string, told bool) {
+	sizes := map[string]*int64{
+		"{request}": e.Requested, "{total}": e.Total, "{outside}": e.Outside, "{limit}": e.Limit, "{room}": m.size(room), "{needed}": m.size(needed),
+	}
+	told = true
+	return placeholder.ReplaceAllStringFunc(text, func(name string) string {
+		switch {
+		case sizes[name] != nil:
+			return units.Format(*sizes[name])
+		case name == "{less}":
+			return e.dialect().less
+		case name == "{tokens}" && m.size(tokens) != nil:
+			return strconv.FormatInt(m.sizes[tokens], 10)
+		case name == "{share}" && e.Outside != nil: // what is free of the device, rounded down
+			return fmt.Sprintf("0.%02d", int(min(100*float64(*e.Free)/float64(*e.Total), 99)))
+		case name != "{smi}" && name != "{visible}":
+			told = false
+		}
+		return name
+	}), told
+}
