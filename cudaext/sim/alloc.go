@@ -129,6 +129,9 @@ func (d *Device) checkRoom(c Call, size int64) error {
 		return callError(c, cudaext.ErrOutOfMemory,
 			"%d bytes, rounded up to 2 MiB, do not fit in the %d that are free", size, room)
 	}
+	if d.config.Admit != nil {
+		return d.config.Admit(d.resources.Allocations + d.resources.Pages)
+	}
 	return nil
 }
 

@@ -22,6 +22,8 @@ type Config struct {
 	// Place, if not nil, may choose the address of a new range under the peer's rules, from those
 	// that fit. It returns 0 to leave that to the device.
 	Place func(size int64, fits func(cudaext.Ptr) bool) cudaext.Ptr
+	// Admit, if not nil, may refuse a segment or page that the device has room for. It is told how many there are.
+	Admit func(pieces int) error
 
 	ListsProcesses bool
 	OtherProcesses []cudaext.Process

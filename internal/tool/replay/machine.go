@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"os"
@@ -98,11 +99,11 @@ type machine struct {
 }
 
 func newMachine(t *trace.Trace, cfg Config) (*machine, error) {
-	if err := cfg.Check(); err != nil {
+	if err := cmp.Or(cfg.Check(), checkLimit(t.Slots, maxBuffers, "live buffers")); err != nil {
 		return nil, err
 	}
 	m := &machine{addresses: new(addresses)}
-	m.device = sim.New(cfg.Capacity, append([]sim.Option{simconfig.PeerRules, sim.Outside(cfg.Outside), m.addresses.option}, cfg.Device...)...)
+	m.device = sim.New(cfg.Capacity, append([]sim.Option{simconfig.PeerRules, sim.Outside(cfg.Outside), m.addresses.option, limitPieces}, cfg.Device...)...)
 	var device cudaext.Device = m.device
 	if t.Format == 2 {
 		m.hinted = newHinted(m.device)

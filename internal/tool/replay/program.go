@@ -27,6 +27,8 @@ type program struct {
 	quotas    []*quota // likewise; nil for the allocator and pools
 	captures  map[trace.Stream]func(aborted bool) error
 	closing   []*allocator.Pool // once no capture is open
+	// How many are open.
+	pools, scopes int
 
 	reused cudaext.Stream // the handle of a stream that its owner has just destroyed, or 0
 
@@ -141,10 +143,14 @@ func (p *program) playOnScope(i int, e trace.Event, in trace.Scope) (err error) 
 	pool, _ := p.sources[in].(*allocator.Pool)
 	switch e.Op {
 	case line.Pool:
+		p.pools++
 		p.sources[in], err = p.allocator.NewPool(p.trace.Texts[e.Bytes], p.policy(e.Flags))
+		return cmp.Or(err, checkLimit(p.pools, maxPools, "pools"))
 	case line.Scope:
 		scope = p.sources[e.Slot].Scope(p.trace.Texts[e.Bytes])
 		p.sources[in], p.quotas[in] = scope, &quota{scope, allocator.NoLimit, p.quotas[e.Slot]}
+		p.scopes++
+		return checkLimit(p.scopes, maxScopes, "scopes")
 	case line.Escape:
 		return scope.Escape(p.buffer(e.Slot))
 	case line.Limit:
@@ -152,9 +158,10 @@ func (p *program) playOnScope(i int, e trace.Event, in trace.Scope) (err error) 
 		return scope.SetLimit(e.Bytes)
 	case line.Close:
 		if pool != nil {
-			p.closing = append(p.closing, pool)
+			p.sources[in], p.closing = nil, append(p.closing, pool)
 			return p.closePools()
 		}
+		p.scopes--
 		p.sources[in], p.quotas[in] = nil, nil
 		return scope.Close()
 	case line.Capture:
@@ -181,7 +188,7 @@ func (p *program) closePools() (err error) {
 	for _, pool := range p.closing {
 		err = errors.Join(err, pool.Close())
 	}
-	p.closing = nil
+	p.pools, p.closing = p.pools-len(p.closing), nil
 	return err
 }
 

@@ -51,6 +51,9 @@ func Time(t *trace.Trace, cfg Config, threads, passes int) (*Timing, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot time it: %w", err)
 	}
+	if err := cmp.Or(checkLimit(threads*t.Slots, maxBuffers, "live buffers"), checkLimit(threads*(len(t.Streams)-1), maxStreams, "streams")); err != nil {
+		return nil, err
+	}
 	lap := Lap(t)
 	perLap := len(lap) - t.Steps - 1
 	if perLap == 0 {

@@ -1,0 +1,33 @@
+package replay
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cualloc/cualloc/internal/simconfig"
+)
+
+// A replay keeps a record of everything that exists at once, and a short trace can ask for more
+// than the host has memory for. Each of these limits stands for a few hundred MiB of records.
+const (
+	// maxPieces is the segments and pages. It is all that a device of the default capacity can hold.
+	maxPieces  = int(DefaultCapacity / granule)
+	maxBuffers = 1 << 21
+	maxPools   = 1 << 16
+	maxScopes  = 1 << 20
+	maxStreams = 1 << 16
+)
+
+// errTooLarge is not a lack of device memory, so the allocator passes it on and tries nothing else.
+var errTooLarge = errors.New("too large to replay")
+
+func checkLimit(n, limit int, what string) error {
+	if n > limit {
+		return fmt.Errorf("%w: it needs more than the limit of %d %s at once", errTooLarge, limit, what)
+	}
+	return nil
+}
+
+func limitPieces(c *simconfig.Config) {
+	c.Admit = func(pieces int) error { return checkLimit(pieces+1, maxPieces, "segments and pages") }
+}
