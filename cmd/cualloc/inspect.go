@@ -60,7 +60,13 @@ func (c *inspectCommand) run(cmd *cobra.Command, args []string) error {
 		if err != nil {
 			return err
 		}
-		reports = append(reports, inspect.Describe(s))
+		report := inspect.Describe(s)
+		var peaks []*inspect.Peak
+		for _, device := range report.Devices {
+			peaks = append(peaks, device.Peak)
+		}
+		warnOfFile(cmd, path, inspect.Contradictions(s, peaks...))
+		reports = append(reports, report)
 	}
 	var out bytes.Buffer
 	var err error

@@ -28,7 +28,11 @@ func loadWorkload(cmd *cobra.Command, path string) (*workload.Workload, error) {
 	if flag, ok := cmd.Flags().Lookup(fromDeviceFlag).Value.(*ordinalFlag); ok {
 		device = flag.device
 	}
-	return workload.LoadDevice(path, cmd.InOrStdin(), device)
+	w, err := workload.LoadDevice(path, cmd.InOrStdin(), device)
+	if err == nil {
+		warnOfFile(cmd, path, w.Warnings)
+	}
+	return w, err
 }
 
 // completeConfig fills in what the flags leave open, from the run that t records and from the environment.

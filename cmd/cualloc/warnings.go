@@ -7,9 +7,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spf13/cobra"
+
 	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/internal/text"
 )
+
+func warnOfFile(cmd *cobra.Command, path string, warnings []string) {
+	for _, warning := range warnings {
+		slog.New(warningHandler{out: cmd.ErrOrStderr()}).Warn(warning, "file", path)
+	}
+}
 
 // warningHandler prints the allocator's warnings as plain lines, without the
 // time and level of a log.

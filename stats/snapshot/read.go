@@ -40,6 +40,7 @@ func Read(r io.Reader) (*Snapshot, error) {
 	if in.err != nil {
 		return nil, in.err
 	}
+	s.Overstated = in.overstated
 	return s, nil
 }
 
@@ -49,6 +50,7 @@ type reader struct {
 	origins              *originTable
 	records, recordLimit int64
 	sizeSum              int64
+	overstated           int
 	err                  error
 }
 

@@ -120,6 +120,9 @@ func (r *reader) block(record pickle.Value, addr Addr) Block {
 			}
 		}
 	}
+	if b.Requested > b.Size {
+		r.overstated++
+	}
 	if b.Requested < 0 || b.Requested > b.Size {
 		b.Requested = b.Size
 	}

@@ -24,6 +24,8 @@ type Snapshot struct {
 	Native bool
 	// Pinned is PyTorch's cache of pinned host memory, if the file has it.
 	Pinned []Segment
+	// Overstated is how many blocks [Read] found with a request larger than the block. It gave each the block's size.
+	Overstated int
 }
 
 // Pool is memory that is kept apart from the allocator's own.

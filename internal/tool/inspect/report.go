@@ -89,7 +89,8 @@ func (t *Timeline) describe() DeviceReport {
 	return r
 }
 
-func (t *Timeline) peak() *Peak {
+// Highest returns the peaks of the history, without holders and with an index into Events.
+func (t *Timeline) Highest() *Peak {
 	var p Peak
 	for n, level := range t.Levels() {
 		p.Reserved = max(p.Reserved, level.Reserved)
@@ -97,8 +98,13 @@ func (t *Timeline) peak() *Peak {
 			p.Requested, p.Event = level.Live, n
 		}
 	}
-	p.Holders, p.Event = Holders(t.rolledBack(p.Event)), CountInFile(t.Events[:p.Event])
 	return &p
+}
+
+func (t *Timeline) peak() *Peak {
+	p := t.Highest()
+	p.Holders, p.Event = Holders(t.rolledBack(p.Event)), CountInFile(t.Events[:p.Event])
+	return p
 }
 
 // Difference is the second of two snapshots less the first.

@@ -40,6 +40,7 @@ func FromSnapshot(s *snapshot.Snapshot) (*Workload, error) {
 	for _, d := range w.Trace.Departures {
 		w.Notes = append(w.Notes, d.Message)
 	}
+	w.Warnings = inspect.Contradictions(s, t.Highest())
 	return w, nil
 }
 

@@ -33,6 +33,8 @@ type Workload struct {
 	// nil for a trace.
 	Origins []*snapshot.Origin
 	Notes   []string // what could not be replayed as it happened; safe to print
+	// Warnings say where a snapshot contradicts itself.
+	Warnings []string
 }
 
 // Settings returns those of the recorded run, with the policy named, or "" if the file has none.
