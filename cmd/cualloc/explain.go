@@ -21,7 +21,8 @@ func newExplainCommand() *cobra.Command {
 		Use:   "explain [flags] [FILE]",
 		Short: "Explain a pasted out-of-memory message",
 		Long: `Print the cause, the figures and what can help for an out-of-memory message of
-PyTorch, TensorFlow, JAX, CuPy or cualloc, or say what the message does not tell.
+PyTorch, TensorFlow, JAX, CuPy, vLLM, Ollama, llama.cpp, ONNX Runtime, RMM, CUDA
+or cualloc. A cause is named only where the message proves it.
 
 FILE is the message, or a log that holds it. The default is standard input.`,
 		Example: `  cualloc explain train.log

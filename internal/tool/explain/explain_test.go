@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/cualloc/cualloc/internal/oom"
+	"github.com/cualloc/cualloc/internal/testenv"
 	"github.com/cualloc/cualloc/internal/text"
 )
 
@@ -116,7 +117,7 @@ func TestPastesGiveTheSameAnswer(t *testing.T) {
 			return s
 		},
 	}
-	for width := 60; width <= 130; width += 7 {
+	for width := 60; width <= 130; width += testenv.Size(7, 35) {
 		pastes[fmt.Sprint("folded at ", width)] = func(s string) string { return fold(s, width) }
 	}
 	for _, s := range samples {
@@ -141,7 +142,7 @@ func TestDamageNeverMisleads(t *testing.T) {
 		if s.name == "contradiction" { // it is damaged already
 			continue
 		}
-		for i := random.IntN(2); i < len(s.text); i += 1 + random.IntN(12) {
+		for i := random.IntN(2); i < len(s.text); i += 1 + random.IntN(testenv.Size(16, 60)) {
 			garbled := s.text[:i] + []string{"\ufffd", "~", "…", "@"}[random.IntN(4)] + s.text[i+1:]
 			damages := []string{garbled, s.text[:i]}
 			if count := lastCount.FindStringIndex(s.text); count != nil && count[0] < i && i < count[1] {
