@@ -192,7 +192,7 @@ func TestSeveralMessages(t *testing.T) {
 
 // Digits on the next line may be the rest of a count, unless they begin a time.
 func TestACountThatEndsItsLine(t *testing.T) {
-	for next, want := range map[string]int64{"": 3 << 30, "\n2031-02-03:04:05 done": 3 << 30, "\n12 steps done": 0, " 472": 0} {
+	for next, want := range map[string]int64{"": 3 << 30, "\n2031-02-03:04:05 done": 3 << 30, "\n12 steps done": 0, " 41 more": 3 << 30, "~72": 0} {
 		if got := read(t, named("an arena")+next); or(got.Requested, 0) != want {
 			t.Errorf("before %q: got %s", next, got.Text())
 		}

@@ -21,12 +21,14 @@ type family struct {
 	explain func(*message, *Explanation)
 
 	framework string // empty to take the one that the text mentions
-	// The cause holds if the figures of need add up to more than that of have. With no need, the words prove it.
-	cause oom.Cause
-	need  []field
-	have  field
+	// The cause holds if the figures of need add up to more than that of have.
+	// If it is stated, the words prove it, and the figures only tell how much is missing.
+	cause  oom.Cause
+	stated bool
+	need   []field
+	have   field
 	// proven and cure are said if the cause holds, and summary and advice otherwise. A name in braces stands
-	// for a figure, and a note or piece of advice whose figure is not told is left out.
+	// for a figure, and a sentence whose figure is not told is left out.
 	proven, summary     string
 	cure, advice, notes []string
 	warning             bool // the program goes on
@@ -134,6 +136,12 @@ var families = []*family{
 		advice:  []string{"If the program ended, look further on for the error. If it went on, many such warnings mean that the device is nearly full, which costs time."},
 	},
 	{
+		framework: pyTorch, reach: 200, quotes: 100,
+		phrases: []phrase{says(heading, `«preemptivelyreject»(?:edbecause|ingalloc)`), adds(requested, `«requested»(?:size)?[:=]?SIZE`)},
+		cause:   oom.Limit, stated: true, proven: "the request would pass the limit of per_process_memory_fraction",
+		cure: []string{"Raise per_process_memory_fraction, or turn off throw_on_cudamalloc_oom so that PyTorch first releases its cache.", "Or stay within it. {less}"},
+	},
+	{
 		framework: pyTorch, reach: 150,
 		phrases: []phrase{
 			says(heading, `«mpsbackendoutofmemory»`),
@@ -150,7 +158,7 @@ var families = []*family{
 	},
 	{
 		framework: pyTorch, phrases: []phrase{says(requested, `«invalidbuffersize:»SIZE`)},
-		cause: oom.Oversized, proven: "the request is more than Apple's GPU allows in one buffer", cure: []string{checkShape},
+		cause: oom.Oversized, stated: true, proven: "the request is more than Apple's GPU allows in one buffer", cure: []string{checkShape},
 	},
 
 	{
@@ -196,7 +204,7 @@ var families = []*family{
 			adds(requested, `«devicememoryallocationofsize»NUMBERfailed`),
 			says(heading, `«requestedbuffersizeexceedsdevice»`),
 		},
-		cause: oom.Oversized, proven: "the request is more than the device allows in one buffer, whatever is free",
+		cause: oom.Oversized, stated: true, proven: "the request is more than the device allows in one buffer, whatever is free",
 		cure: []string{"Use a smaller batch (num_batch in Ollama, -ub in llama.cpp) or a shorter context (num_ctx, -c), or turn on flash attention."},
 	},
 	{
@@ -228,11 +236,11 @@ var families = []*family{
 			says(requested, `«issmallerthanrequestedbytesof»LAST`),
 			says(heading, `«smallerthanrequestedbytes»`),
 		},
-		cause: oom.Limit, need: []field{requested}, have: room,
+		cause: oom.Limit, stated: true, need: []field{requested}, have: room,
 		proven:  "{request} is needed, and the arena's limit leaves only {room}",
 		summary: "the arena's limit leaves too little for the request",
 		notes:   []string{"It does not tell whether the device had room."},
-		cure:    []string{onnxLimit, "Or stay within it. {less}"}, advice: []string{onnxLimit},
+		cure:    []string{onnxLimit, "Or stay within it. {less}"},
 	},
 	{
 		framework: onnx, reach: 100, quotes: 100,
@@ -266,7 +274,7 @@ var families = []*family{
 			says(heading, `(?:rmm|limiting_resource).{0,45}«exceededmemorylimit»`),
 			says(requested, `«memorylimit(failedtoallocate»SIZE`),
 		},
-		cause: oom.Limit, proven: "the request would pass the limit of a limiting resource adaptor",
+		cause: oom.Limit, stated: true, proven: "the request would pass the limit of a limiting resource adaptor",
 		cure: []string{"Raise the adaptor's allocation limit, if the device has room.", "Or stay within it. {less}"},
 	},
 

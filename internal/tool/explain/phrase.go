@@ -79,7 +79,7 @@ var captures = strings.NewReplacer(
 	"NUMBER", `(`+number+`)`,
 	"GIBS", `(`+number+`)`,
 	// LAST is a size or a count of bytes that ends its message. What follows a count must not be able to belong to it.
-	"LAST", `(?:(`+number+`(?:bytes?|[kmgt]ib|[kmg]b))|(\d{1,3}(?:,\d{3})+|\d+)(?:$|[a-z;:()\[\]{}<>*=#^/-]|\?\?|[.,](?:$|[^\d\n.])|[ \n]\d+[-:/]))`,
+	"LAST", `(?:(`+number+`(?:bytes?|[kmgt]ib|[kmg]b))|(\d{4,}) \d|(\d{1,3}(?:,\d{3})+|\d+)(?:$|[a-z;:()\[\]{}<>*=#^/-]|\?\?|[.,](?:$|[^\d\n.])|[ \n]\d+[-:/]))`,
 )
 
 // at makes a phrase of a pattern with its keyword in «».

@@ -24,10 +24,13 @@ func explainRow(m *message, e *Explanation) {
 	case e.findOversized(m):
 		e.advise()
 		return
-	case e.prove(m):
-		e.Cause, summary, advice = f.cause, f.proven, f.cure
+	case e.prove(m) || f.stated:
+		e.Cause, advice = f.cause, f.cure
+		if proven, told := e.fillIn(m, f.proven); told {
+			summary = proven
+		}
 	}
-	e.Summary, _ = e.fillIn(m, summary)
+	e.Summary = summary
 	for _, note := range notes {
 		if note, told := e.fillIn(m, note); told {
 			e.Notes = append(e.Notes, note)
@@ -40,11 +43,11 @@ func explainRow(m *message, e *Explanation) {
 	}
 }
 
-// prove reports whether the family's cause holds, and fills in the figures that then follow.
+// prove reports whether the figures prove the family's cause, and fills in those that then follow.
 func (e *Explanation) prove(m *message) bool {
 	f := m.family
-	if f.cause == "" || f.need == nil {
-		return f.cause != ""
+	if f.need == nil {
+		return false
 	}
 	have, told := m.sizes[f.have]
 	missing := -have

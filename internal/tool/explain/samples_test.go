@@ -115,6 +115,7 @@ var samples = []sample{
 	{"Apple's largest buffer", "RuntimeError: Invalid buffer size: 40.50 GB", oom.Oversized, "40.50 GiB|shape", ""},
 	{"PyTorch's warning", "[W203 04:05:06.789 CUDACachingAllocator.cpp:3900] memory allocation failed with OOM on device 2 while trying to allocate 62914560 bytes (free: 1048576, total: 25769803776).", Unknown, "only a warning|PyTorch\n|60.00 MiB|24.00 GiB in all, 1.00 MiB free", "JAX"},
 	{"its warning on pages", "expandable_segments: memory mapping failed with OOM on device 0 while trying to map 20971520 bytes (free: 3145728, total: 25769803776).", Unknown, "only a warning|20.00 MiB", ""},
+	{"rejected beforehand", "CUDA out of memory. Allocation was preemptively rejected because it would exceed per_process_memory_fraction limit.", oom.Limit, "throw_on_cudamalloc_oom", ""},
 	{"async with no figures", "torch.OutOfMemoryError: Allocation on device", Unknown, "cudaMallocAsync|prints no figures", "paste"},
 	{"async with room", "Allocation on device 0 would exceed allowed memory. (out of memory)\nCurrently allocated : 2.00 GiB\nRequested : 30.00 MiB\nDevice limit : 8.00 GiB\nFree (according to CUDA): 5.00 GiB", Unknown, "room for 5.00 GiB", "smaller batch"},
 	{"PyTorch in vLLM", "File \"/lib/vllm/v1/worker.py\"\n" + sentences("4.00 GiB", "24.00 GiB", "1.00 GiB", "", "22.00 GiB", "512.00 MiB"), oom.Exhausted, "max_num_seqs", "checkpoint"},
