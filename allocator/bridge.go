@@ -35,6 +35,6 @@ func init() {
 	bridge.IdleStream = func(a any) (any, error) { return a.(*Allocator).idleStream.get(a.(*Allocator)) }
 	bridge.WaitForDevice = func(a any) error { return a.(*Allocator).heap.WaitForDevice() }
 	bridge.Default = func(ordinal int, confs []string) (any, bool, error) {
-		return defaultWith(ordinal, convert(confs, WithConf))
+		return defaultOn(cudaext.Open, ordinal, convert(confs, WithConf))
 	}
 }

@@ -30,12 +30,13 @@ var defaults struct {
 // With CUALLOC_DEVICE=sim in the environment the GPU is a simulated one of 24 GiB, or of the
 // size in a value such as sim:8GiB.
 func Default(ordinal int) (*Allocator, error) {
-	a, _, err := defaultWith(ordinal, nil)
+	a, _, err := defaultOn(defaultDevice, ordinal, nil)
 	return a, err
 }
 
-// defaultWith is Default, and reports whether it made the allocator. Only then do the options apply.
-func defaultWith(ordinal int, opts []Option) (a *Allocator, made bool, err error) {
+// defaultOn is Default, and reports whether it made the allocator. Only then does it use open and
+// the options. open is an argument so that only programs that call Default link the simulator.
+func defaultOn(open func(int) (cudaext.Device, error), ordinal int, opts []Option) (a *Allocator, made bool, err error) {
 	if known, ok := defaults.byOrdinal.Load(ordinal); ok {
 		return known.(*Allocator), false, nil
 	}
@@ -44,7 +45,7 @@ func defaultWith(ordinal int, opts []Option) (a *Allocator, made bool, err error
 	if known, ok := defaults.byOrdinal.Load(ordinal); ok {
 		return known.(*Allocator), false, nil
 	}
-	dev, err := defaultDevice(ordinal)
+	dev, err := open(ordinal)
 	if err != nil {
 		return nil, false, fmt.Errorf("cualloc: %w", err)
 	}
@@ -64,7 +65,7 @@ func defaultDevice(ordinal int) (cudaext.Device, error) {
 	case value == "" || strings.EqualFold(value, "cuda"):
 		dev, err := cudaext.Open(ordinal)
 		if err != nil && ordinal == 0 {
-			err = fmt.Errorf("%w\nTo run a Go program on the simulator instead, set %s=sim", err, deviceVariable)
+			err = fmt.Errorf("%w\nTo run on the simulator instead, set %s=sim", err, deviceVariable)
 		}
 		return dev, err
 	case !strings.EqualFold(kind, "sim"):

@@ -62,6 +62,7 @@ var (
 	// WaitForDevice waits for all work in the context, or gives ErrCapture if that would ruin a known capture.
 	WaitForDevice func(a any) error
 
-	// Default is allocator.Default. If it makes the allocator, it says so and applies the settings.
+	// Default is allocator.Default. If it makes the allocator, it says so, and that is on a real
+	// GPU and has these settings.
 	Default func(ordinal int, confs []string) (a any, made bool, err error)
 )
