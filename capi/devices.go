@@ -17,6 +17,7 @@ import (
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/bridge"
 	"github.com/cualloc/cualloc/internal/seal"
+	"github.com/cualloc/cualloc/internal/settings"
 )
 
 // A key names a source: it is a device's ordinal, or from firstHooksKey on the number of a Hooks.
@@ -86,13 +87,9 @@ func openDevice(ordinal int) (*allocator.Allocator, error) {
 			return nil, fmt.Errorf("cualloc: device %d would overwrite another's trace; put {device} in trace_file", ordinal)
 		}
 	}
-	dev, err := cudaext.Open(ordinal)
+	a, err := defaultAllocator(ordinal)
 	if err != nil {
-		return nil, fmt.Errorf("cualloc: %w", err)
-	}
-	a, err := allocator.New(dev, pytorch.options...)
-	if err != nil {
-		return nil, errors.Join(err, dev.Close())
+		return nil, err
 	}
 	if setting(a, "trace_file").Value != "off" {
 		C.cualloc_note_trace()
@@ -100,6 +97,31 @@ func openDevice(ordinal int) (*allocator.Allocator, error) {
 	for other := range inUse {
 		sharePages(a, other.allocator)
 		sharePages(other.allocator, a)
+	}
+	return a, nil
+}
+
+// defaultAllocator returns the one that the program's Go code shares, with what PyTorch has set.
+func defaultAllocator(ordinal int) (*allocator.Allocator, error) {
+	shared, made, err := bridge.Default(ordinal, pytorch.confs)
+	if err != nil {
+		return nil, err
+	}
+	a := shared.(*allocator.Allocator)
+	if made {
+		return a, nil
+	}
+	if a.Device().Info().Simulated {
+		return nil, fmt.Errorf("cualloc: the default allocator of device %d is simulated, so CUDA could not use its memory; to use it all the same, call Hooks.Install", ordinal)
+	}
+	for _, conf := range pytorch.confs {
+		named, _, err := settings.Load([]string{conf}, nil)
+		if err == nil {
+			err = configure(a, conf, named)
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
 	return a, nil
 }

@@ -2,14 +2,14 @@
 // cualloc.h, and is all that cmd/libcualloc consists of. It needs cgo and Linux, and is
 // empty without them.
 //
-// A Go program hands a library the memory of its own allocator, or of a scope:
+// A Go program hands a library the memory of its own allocator, or of a pool or a scope:
 //
 //	hooks, err := capi.New(a, scope)
 //	defer hooks.Close()
 //	C.cudssSetDeviceMemHandler(handle, (*C.cudssDeviceMemHandler_t)(hooks.MemHandler()))
 //
 // Callbacks that carry no context, such as cualloc_malloc, find their allocator by device.
-// Hooks.Install chooses it. Otherwise the first allocation makes one from the environment.
+// Hooks.Install chooses it. Otherwise it is allocator.Default, which the program's Go code shares.
 //
 // # Design
 //

@@ -21,13 +21,12 @@ type Hooks struct {
 	handler *C.cualloc_mem_handler // never freed, so that a late call fails and does not crash
 }
 
-// New returns callbacks for scope, which must be one of a's, or for a itself if scope is nil.
-// A scope's label and quota then cover what the library allocates.
-func New(a *allocator.Allocator, scope *allocator.Scope) (*Hooks, error) {
-	if a == nil {
-		return nil, errors.New("cualloc: the allocator is nil")
-	}
-	if err := checkScope(a, scope); err != nil {
+// New returns callbacks for an allocator, a pool or a scope, or with nil for allocator.Default(0).
+// With an allocator, scope may be one of its scopes, which is then used. A scope's label and quota
+// cover what the library allocates.
+func New(from allocator.Source, scope *allocator.Scope) (*Hooks, error) {
+	a, scope, err := chooseSource(from, scope)
+	if err != nil {
 		return nil, err
 	}
 	h := &Hooks{source: newSource(a, scope), key: firstHooksKey + key(hooksMade.Add(1))}
@@ -37,19 +36,27 @@ func New(a *allocator.Allocator, scope *allocator.Scope) (*Hooks, error) {
 	return h, nil
 }
 
-// checkScope refuses a scope whose buffers a could not free. Only a's own scopes accept its streams.
-func checkScope(a *allocator.Allocator, scope *allocator.Scope) error {
-	if scope == nil {
-		return nil
+// chooseSource returns the allocator, and the scope to allocate in or nil.
+func chooseSource(from allocator.Source, scope *allocator.Scope) (_ *allocator.Allocator, _ *allocator.Scope, err error) {
+	if from == nil {
+		if from, err = allocator.Default(0); err != nil {
+			return nil, nil, err
+		}
 	}
-	stream, err := a.NewStream()
-	if err != nil {
-		return err
+	a := from.Owner()
+	switch {
+	case a == nil:
+		return nil, nil, errors.New("cualloc: the allocator is nil")
+	case from != a && scope != nil:
+		return nil, nil, errors.New("cualloc: a scope can be given only together with an allocator")
+	case from != a:
+		if scope, _ = from.(*allocator.Scope); scope == nil {
+			scope = from.Scope("")
+		}
+	case scope != nil && scope.Owner() != a:
+		return nil, nil, fmt.Errorf("%w: the scope", allocator.ErrForeign)
 	}
-	if _, err = scope.Alloc(0, stream); errors.Is(err, allocator.ErrForeign) {
-		err = fmt.Errorf("%w: the scope", allocator.ErrForeign)
-	}
-	return errors.Join(err, stream.Retire())
+	return a, scope, nil
 }
 
 // MemHandler returns a cualloc_mem_handler in C memory: the struct that cuDSS and cuQuantum take.

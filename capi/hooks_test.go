@@ -29,9 +29,9 @@ type handler struct {
 	free  func(ctx, ptr, size, stream uintptr) int32
 }
 
-func newHooks(t *testing.T, a *allocator.Allocator, scope *allocator.Scope) (*capi.Hooks, handler) {
+func newHooks(t *testing.T, from allocator.Source, scope *allocator.Scope) (*capi.Hooks, handler) {
 	t.Helper()
-	hooks, err := capi.New(a, scope)
+	hooks, err := capi.New(from, scope)
 	must(t, err)
 	t.Cleanup(hooks.Close)
 	fields := (*[3]uintptr)(hooks.MemHandler())
@@ -118,7 +118,7 @@ func TestNewRefuses(t *testing.T) {
 	if _, err := capi.New(a, other.Scope("")); !errors.Is(err, allocator.ErrForeign) {
 		t.Errorf("another's scope: %v", err)
 	}
-	if _, err := capi.New(nil, nil); err == nil {
+	if _, err := capi.New((*allocator.Allocator)(nil), nil); err == nil {
 		t.Error("a nil allocator was accepted")
 	}
 }

@@ -22,7 +22,7 @@ import (
 // pytorch is what its shim has asked of every device, also of those that are opened later. It changes under opening.
 var pytorch struct {
 	started atomic.Bool
-	options []allocator.Option
+	confs   []string
 }
 
 //export cuallocGoTorchStart
@@ -83,7 +83,7 @@ func cuallocGoTorchConfigure(text *C.char) {
 		}
 	}
 	if err == nil {
-		pytorch.options = append(pytorch.options, allocator.WithConf(conf))
+		pytorch.confs = append(pytorch.confs, conf)
 	}
 	report(err)
 }
