@@ -197,12 +197,13 @@ type Grid struct {
 	SharedBytes uint32    // of dynamic shared memory for each block
 }
 
-// Kernels loads PTX and launches its kernels.
+// Kernels loads modules and launches their kernels.
 type Kernels interface {
 	seal.Sealed
 
-	// Load has the driver compile PTX text for the device.
-	Load(ptx string) (Module, error)
+	// Load takes PTX text, which the driver compiles, or the bytes of a cubin or
+	// a fatbin. A binary that is cut short gives [ErrInvalidValue].
+	Load(image string) (Module, error)
 	// Unload waits for all work in the context, and then unloads m.
 	Unload(m Module) error
 	// Function finds the kernel of m that has the given name.

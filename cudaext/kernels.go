@@ -32,13 +32,13 @@ func cString(what, text string) (*byte, error) {
 	return &append([]byte(text), 0)[0], nil
 }
 
-func (k gpuKernels) Load(ptx string) (Module, error) {
-	text, err := cString("the PTX", ptx)
+func (k gpuKernels) Load(image string) (Module, error) {
+	start, err := moduleImage(image)
 	if err != nil {
 		return 0, err
 	}
 	var m Module
-	if err := k.device.call(cuModuleLoadData, uintptr(unsafe.Pointer(&m)), uintptr(unsafe.Pointer(text))); err != nil {
+	if err := k.device.call(cuModuleLoadData, uintptr(unsafe.Pointer(&m)), uintptr(unsafe.Pointer(start))); err != nil {
 		return 0, err
 	}
 	return m, nil

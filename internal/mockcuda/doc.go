@@ -22,8 +22,9 @@
 //     context with cuMemAlloc, for each mapping with pages. That holds for copies
 //     too, which a real driver would stage through the host, except cuMemcpyPeerAsync.
 //   - The kernels of internal/kernels/cuda run, compiled for the host from the
-//     same source. The PTX only supplies their names. Of the memory that a kernel
-//     touches, the mock knows only where its pointer arguments point.
+//     same source. The PTX, cubin or fatbin only supplies their names, and must suit
+//     the card; a fatbin's compressed parts are not supported. Of the memory that a
+//     kernel touches, the mock knows only where its pointer arguments point.
 //   - Another process of the same user can open an exported allocation. Each
 //     process has queues of its own, and is charged only for what it allocated.
 //   - What a real driver need not notice is a violation: freeing or unmapping

@@ -21,7 +21,7 @@ long rdma_support(void) { return setting("MOCKCUDA_RDMA", 1); }
 
 static bool is_integrated(void) { return setting("MOCKCUDA_PAGE_CACHE_BYTES", -1) >= 0; }
 
-static long compute_capability(void) { return setting("MOCKCUDA_COMPUTE_CAPABILITY", 90); }
+long compute_capability(void) { return setting("MOCKCUDA_COMPUTE_CAPABILITY", 90); }
 
 static long driver_version(void) { return setting("MOCKCUDA_VERSION", CUDA_VERSION); }
 

@@ -103,6 +103,11 @@ size_t reported_free(const struct device *device);
 CUresult charge(struct device *device, size_t size);
 CUresult check_access_ready(void);
 CUresult check_ptx_age(const char *ptx);
+long compute_capability(void);
+
+// image.c
+// read_image gives text, for the caller to free, that has ".entry NAME(" for each kernel that suits the card.
+CUresult read_image(const char *image, char **declarations);
 
 // context.c
 struct context {

@@ -1,4 +1,4 @@
-// Modules and launches. No PTX is run: a function is the kernel of the same name
+// Modules and launches. No GPU code is run: a function is the kernel of the same name
 // that was compiled for the host.
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@ enum { MAX_GRID_X = INT32_MAX, MAX_GRID_YZ = 65535, MAX_BLOCK_Z = 64, MAX_SHARED
 
 struct module {
   struct context *context;
-  char *ptx;
+  char *declarations;
   long pending;  // launches
 };
 
@@ -38,10 +38,10 @@ static struct module *find_module(CUmodule handle) {
 CUresult cuModuleLoadData(CUmodule *out, const void *image) {
   ENTER(NEEDS_CONTEXT);
   VALID(out && image);
-  REQUIRE(strstr(image, ".version ") && strstr(image, ".target "), CUDA_ERROR_INVALID_IMAGE);
-  TRY(check_ptx_age(image));
+  char *declarations;
+  TRY(read_image(image, &declarations));
   struct module *module = zeroed(sizeof *module);
-  *module = (struct module){.context = current_context(), .ptx = strcpy(zeroed(strlen(image) + 1), image)};
+  *module = (struct module){.context = current_context(), .declarations = declarations};
   *out = (CUmodule)table_add(&modules, module);
   return CUDA_SUCCESS;
 }
@@ -55,7 +55,7 @@ static void unload(uintptr_t handle) {
     free(function);
   }
   table_remove(&modules, handle);
-  free(module->ptx);
+  free(module->declarations);
   free(module);
 }
 
@@ -82,7 +82,7 @@ CUresult cuModuleGetFunction(CUfunction *out, CUmodule handle, const char *name)
   if (!module) return violation(CUDA_ERROR_INVALID_HANDLE, "searched a module that this context does not have");
   char entry[256];
   snprintf(entry, sizeof entry, ".entry %s(", name);
-  REQUIRE(strstr(module->ptx, entry), CUDA_ERROR_NOT_FOUND);
+  REQUIRE(strstr(module->declarations, entry), CUDA_ERROR_NOT_FOUND);
   const struct host_kernel *kernel = host_kernels;
   while (kernel->name && strcmp(kernel->name, name) != 0) kernel++;
   REQUIRE(kernel->name, CUDA_ERROR_NOT_SUPPORTED);
