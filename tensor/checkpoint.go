@@ -70,8 +70,8 @@ func (c *Checkpoint) Shapes() map[string][]int {
 
 // Load overwrites tensors with the file's of the same names, and the state and learning
 // rate of an optimizer of theirs, which may be nil. It ignores the rest of the file, and
-// allocates no device memory. If anything is missing, or has another shape or type, it
-// changes nothing.
+// allocates no device memory. Floats may be stored as F32, F16, BF16 or F64. If anything
+// is missing, or has another shape or type, it changes nothing.
 func (c *Checkpoint) Load(tensors map[string]*Tensor, optimizer *Optimizer) error {
 	if !c.opened() {
 		return errorIn("Load", errors.New("the checkpoint is closed, or does not come from OpenCheckpoint"))
@@ -94,7 +94,9 @@ func (c *Checkpoint) check(it item) error {
 	switch e, found := c.entries[it.Name]; {
 	case !found:
 		return errors.New("the file has no such tensor")
-	case e.Type != it.Type || !slices.Equal(e.Shape, it.Shape):
+	case it.Type == safetensors.F32 && !safetensors.IsFloat(e.Type):
+		return fmt.Errorf("%w: the file has %s, where F32, F16, BF16 or F64 is needed", ErrShape, e.Type)
+	case it.Type != safetensors.F32 && e.Type != it.Type || !slices.Equal(e.Shape, it.Shape):
 		return fmt.Errorf("%w: the file has %s %v, where %s %v is needed", ErrShape, e.Type, e.Shape, it.Type, it.Shape)
 	case it.steps != nil:
 		var steps int64
@@ -117,15 +119,20 @@ func (c *Checkpoint) data(it item) io.Reader {
 }
 
 func (c *Checkpoint) read(it item) error {
-	data, t := c.data(it), it.tensor
+	data, stored, t := c.data(it), c.entries[it.Name].Type, it.tensor
 	switch {
 	case it.steps != nil:
 		return binary.Read(data, binary.LittleEndian, it.steps)
 	case it.rate != nil:
-		return binary.Read(data, binary.LittleEndian, it.rate)
+		var rate [elementSize]byte
+		if err := safetensors.ReadF32(rate[:], data, stored); err != nil {
+			return err
+		}
+		_, err := binary.Decode(rate[:], binary.LittleEndian, it.rate)
+		return err
 	}
 	load := func(chunk []byte, at int64) error {
-		if _, err := io.ReadFull(data, chunk); err != nil {
+		if err := safetensors.ReadF32(chunk, data, stored); err != nil {
 			return err
 		}
 		return queue([]*Tensor{t}, func() error {

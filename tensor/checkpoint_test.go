@@ -2,7 +2,9 @@ package tensor_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/cudaext/sim"
+	"github.com/cualloc/cualloc/internal/format/safetensors"
 	"github.com/cualloc/cualloc/internal/testenv"
 	"github.com/cualloc/cualloc/tensor"
 )
@@ -71,6 +74,26 @@ func TestViewsAndLargeTensorsAreSaved(t *testing.T) {
 	must(t, c.Load(loaded, nil))
 	near(t, "view", r.floats(loaded["view"]), []float32{1, 3, 2, 4}, 0)
 	near(t, "large", r.floats(r.Slice(loaded["large"], 0, long-4, long)), []float32{1, 1, 2, 2}, 0)
+}
+
+func TestOtherFloatsLoad(t *testing.T) {
+	r, path := newRig(t), checkpointPath(t)
+	const long = 4*mib + 2 // past one chunk
+	data := map[string][]byte{
+		"large": append(make([]byte, 2*long-4), 0x80, 0x3f, 0x00, 0xc0), "w": {0x00, 0x3c, 0x00, 0xc0},
+		"optimizer.w.step": make([]byte, 8), "optimizer.lr": binary.LittleEndian.AppendUint64(nil, math.Float64bits(0.1)),
+	}
+	var file bytes.Buffer
+	must(t, safetensors.Write(&file, safetensors.Header{Entries: []safetensors.Entry{
+		{Name: "large", Type: "BF16", Shape: []int{long}}, {Name: "w", Type: "F16", Shape: []int{2}},
+		{Name: "optimizer.w.step", Type: "I64"}, {Name: "optimizer.lr", Type: "F64"},
+	}}, func(e safetensors.Entry) error { _, err := file.Write(data[e.Name]); return err }))
+	must(t, os.WriteFile(path, file.Bytes(), 0o600))
+	large, w := r.Full(7, long), r.Full(7, 2).RequireGrad()
+	sgd, err := r.SGD([]value{w}, 7, 0)
+	must(t, err)
+	must(t, openCheckpoint(t, path).Load(named{"large": large, "w": w}, sgd))
+	near(t, "BF16, F16 and F64", slices.Concat(r.floats(r.Slice(large, 0, long-3, long)), r.floats(w), []float32{sgd.LearningRate}), []float32{0, 1, -2, 1, -2, 0.1}, 0)
 }
 
 func TestRefusedLoadChangesNothing(t *testing.T) {
@@ -137,7 +160,14 @@ w float32 (2, 2)
 	adam.LearningRate = 0
 	must(t, c.Load(named{"w": w}, adam))
 	near(t, "w", r.floats(w), []float32{2, -4, 1, 8}, 0)
-	if err := c.Load(named{"halves": r.Full(0, 3)}, nil); !errors.Is(err, tensor.ErrShape) || adam.LearningRate != 0.25 || c.Metadata()["note"] != "<é>" {
+	for name, want := range map[string][]float32{"halves": {1, -0x1p-24, 65504}, "doubles": {0.1, -1e-40, 3e38}} {
+		loaded := r.Full(0, 3)
+		must(t, c.Load(named{name: loaded}, nil))
+		if got := r.floats(loaded); !slices.Equal(got, want) {
+			t.Errorf("%s: got %v, want %v", name, got, want)
+		}
+	}
+	if err := c.Load(named{"integers": r.Full(0, 3)}, nil); !errors.Is(err, tensor.ErrShape) || adam.LearningRate != 0.25 || c.Metadata()["note"] != "<é>" {
 		t.Errorf("got %v, a rate of %v and %v", err, adam.LearningRate, c.Metadata())
 	}
 }

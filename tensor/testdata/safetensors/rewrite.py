@@ -1,4 +1,4 @@
-"""Reads a checkpoint with Python's safetensors, and writes it back with "w" doubled and a tensor of halves added."""
+"""Reads a checkpoint with Python's safetensors, and writes it back with "w" doubled and tensors of other types added."""
 
 import sys
 
@@ -15,7 +15,9 @@ def main(source: str, target: str) -> None:
         print(name, value.dtype, value.shape)
     print(tensors["w"].tolist(), tensors["optimizer.w.step"], metadata)
     tensors["w"] = tensors["w"] * 2
-    tensors["halves"] = np.ones(3, dtype=np.float16)
+    tensors["halves"] = np.array([1, -(2**-24), 65504], dtype=np.float16)
+    tensors["doubles"] = np.array([0.1, -1e-40, 3e38], dtype=np.float64)
+    tensors["integers"] = np.ones(3, dtype=np.int32)
     save_file(tensors, target, metadata=metadata)
 
 
