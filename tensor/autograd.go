@@ -129,30 +129,47 @@ func (t *Tensor) Backward() error {
 	if err != nil {
 		return errorIn("Backward", err)
 	}
+	err = t.pass(nodes)
+	return errorIn("Backward", errors.Join(err, t.engine.takeFreeErr()))
+}
+
+// pass runs and consumes the nodes of t's graph.
+func (t *Tensor) pass(nodes []*node) error {
+	e := t.engine
+	e.inPass = true
 	for _, n := range nodes {
 		n.users++
 	}
+	defer func() { // also if the user's Backward panics
+		e.inPass = false
+		for _, n := range nodes {
+			n.finish()
+		}
+	}()
 	for _, n := range nodes {
 		if n.output != t && !n.parameter {
 			n.output.release("Backward consumed it; Detach it first to keep it")
 		}
 	}
-	seed := t.engine.scratch("backward")
-	err = seed.accumulate(t.node, seed.Full(1, t.shape...))
+	seed := e.scratch("backward")
+	err := seed.accumulate(t.node, seed.Full(1, t.shape...))
 	seed.end()
-	for _, n := range nodes {
-		if !n.parameter {
-			if err == nil {
-				err = t.engine.propagate(n)
-			}
-			n.grad.release("")
-			for _, input := range n.consume() {
-				input.release()
-			}
-		}
-		n.release()
+	for ; err == nil && len(nodes) > 0; nodes = nodes[1:] {
+		err = e.propagate(nodes[0])
+		nodes[0].finish()
 	}
-	return errorIn("Backward", errors.Join(err, t.engine.takeFreeErr()))
+	return err
+}
+
+// finish ends a pass's use of n.
+func (n *node) finish() {
+	if !n.parameter {
+		n.grad.release("")
+		for _, input := range n.consume() {
+			input.release()
+		}
+	}
+	n.release()
 }
 
 // graph returns the nodes that lead to t, each before its inputs, or why Backward
@@ -161,6 +178,8 @@ func (t *Tensor) graph() ([]*node, error) {
 	switch err := t.Err(); {
 	case err != nil:
 		return nil, err
+	case t.engine.inPass:
+		return nil, errors.New("an Operation may not start a pass within a pass")
 	case t.count() != 1:
 		return nil, fmt.Errorf("%w: %v is not one value", ErrShape, t.shape)
 	case t.node == nil:
@@ -172,16 +191,8 @@ func (t *Tensor) graph() ([]*node, error) {
 		if !n.parameter && n.backward == nil {
 			return nil, fmt.Errorf("%w: an earlier Backward consumed the %s", ErrFreed, n.op)
 		}
-		for k, saved := range n.saved {
-			if saved == nil {
-				continue
-			}
-			if err := saved.Err(); err != nil {
-				return nil, err
-			}
-			if saved.storage.version != n.versions[k] {
-				return nil, fmt.Errorf("an input of the %s has changed since, as by an optimizer's Step", n.op)
-			}
+		if err := n.checkSaved(); err != nil {
+			return nil, err
 		}
 		for _, input := range n.inputs {
 			if !seen[input] {
@@ -193,19 +204,42 @@ func (t *Tensor) graph() ([]*node, error) {
 	return nodes, nil
 }
 
+// checkSaved returns why what n saved no longer serves, or nil.
+func (n *node) checkSaved() error {
+	for k, saved := range n.saved {
+		if saved == nil {
+			continue
+		}
+		if err := saved.Err(); err != nil {
+			return err
+		}
+		if saved.storage.version != n.versions[k] {
+			return fmt.Errorf("an input of the %s has changed since, as by an optimizer's Step", n.op)
+		}
+	}
+	return nil
+}
+
 // propagate passes the gradient of n on to its inputs.
 func (e *engine) propagate(n *node) error {
+	if err := n.checkSaved(); err != nil { // again, since the user's Backward may have run since
+		return err
+	}
 	for i, input := range n.inputs {
 		if input == nil {
 			continue
 		}
-		s := e.scratch("backward")
-		err := s.accumulate(input, n.backward(s, n.grad, n.saved, i))
-		if s.end(); err != nil {
+		if err := e.propagateTo(n, i); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (e *engine) propagateTo(n *node, input int) error {
+	s := e.scratch("backward")
+	defer s.end()
+	return s.accumulate(n.inputs[input], n.backward(s, n.grad, n.saved, input))
 }
 
 // accumulate adds grad to that of n.

@@ -32,6 +32,11 @@
 // [Scope.Detach] or [Scope.NoGrad] where no gradient is wanted. The storage of a
 // [Scope.View] stays the caller's to free.
 //
+// # Your own operations
+//
+// [Scope.Apply] runs an [Operation], whose result and gradient you compute from other
+// operations or with your own kernels.
+//
 // # Other libraries
 //
 // [Tensor.Lend] and [Scope.Borrow] share memory without a copy. Package dlpack is built on them.

@@ -79,9 +79,12 @@ func (s *Scope) unbroadcast(t *Tensor, shape []int) *Tensor {
 
 func saveNothing(*Tensor) []*Tensor { return nil }
 
+// passOn is the gradient of an operation whose slope is 1.
+func passOn(_ *Scope, grad *Tensor, _ []*Tensor, _ int) *Tensor { return grad }
+
 // Add returns a + b. Like Sub, Mul and Div, it broadcasts by NumPy's rules.
 func (s *Scope) Add(a, b *Tensor) *Tensor {
-	return s.binary("Add", kernels.Add, a, b, saveNothing, func(_ *Scope, grad *Tensor, _ []*Tensor, _ int) *Tensor { return grad })
+	return s.binary("Add", kernels.Add, a, b, saveNothing, passOn)
 }
 
 // Sub returns a - b.
@@ -121,8 +124,7 @@ func (s *Scope) Scale(x *Tensor, factor float32) *Tensor {
 
 // Shift returns x + offset.
 func (s *Scope) Shift(x *Tensor, offset float32) *Tensor {
-	return s.record("Shift", s.apply("Shift", kernels.Shift, offset, x), []*Tensor{x}, nil,
-		func(_ *Scope, grad *Tensor, _ []*Tensor, _ int) *Tensor { return grad })
+	return s.record("Shift", s.apply("Shift", kernels.Shift, offset, x), []*Tensor{x}, nil, passOn)
 }
 
 // source says which tensor the gradient of a function is computed from.
@@ -148,6 +150,11 @@ func (s *Scope) Exp(x *Tensor) *Tensor {
 // Log returns the natural logarithm.
 func (s *Scope) Log(x *Tensor) *Tensor {
 	return s.function("Log", x, kernels.Log, kernels.Div, fromInput)
+}
+
+// Sqrt returns the square root. Its gradient at 0 is infinite.
+func (s *Scope) Sqrt(x *Tensor) *Tensor {
+	return s.function("Sqrt", x, kernels.Sqrt, kernels.SqrtGrad, fromOutput)
 }
 
 // Tanh returns the hyperbolic tangent.

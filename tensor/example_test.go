@@ -39,3 +39,31 @@ func Example() {
 	fmt.Printf("%.3f %v\n", fitted, errors.Join(err, root.Close(), a.Close()))
 	// Output: 3.000 <nil>
 }
+
+// Reverse the gradient, as domain-adversarial training does.
+func ExampleScope_Apply() {
+	a, err := allocator.New(sim.New(1<<30), allocator.WithoutEnvironment())
+	if err != nil {
+		log.Fatal(err)
+	}
+	root, err := tensor.New(a, allocator.Stream{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	reverse := tensor.Operation{
+		Name: "reverse",
+		Forward: func(_ *tensor.Scope, inputs []*tensor.Tensor) (*tensor.Tensor, []*tensor.Tensor) {
+			return inputs[0], nil
+		},
+		Backward: func(s *tensor.Scope, grad *tensor.Tensor, _ []*tensor.Tensor, _ int) *tensor.Tensor {
+			return s.Scale(grad, -1)
+		},
+	}
+	x := root.FromSlice([]float32{1, 2}, 2).RequireGrad()
+	if err := root.Sum(root.Apply(reverse, root.Mul(x, x))).Backward(); err != nil {
+		log.Fatal(err)
+	}
+	grad, err := x.Grad().Floats()
+	fmt.Println(grad, errors.Join(err, root.Close(), a.Close()))
+	// Output: [-2 -4] <nil>
+}

@@ -65,7 +65,17 @@ var operations = map[string]operation{
 	"CrossEntropy": one(func(s scope, x value) value { return s.CrossEntropy(x, s.Indices([]int32{0, 4, 2, 2}, 2, 2)) }, 2, 2, 5),
 	"Embedding":    one(func(s scope, x value) value { return s.Embedding(x, s.Indices([]int32{3, 0, 3}, 1, 3)) }, 4, 3),
 	"Stencil":      one(func(s scope, x value) value { return s.Stencil(x, [3][3]float32{{1, 2, 3}, {-4, 5, 6}, {7, 0, -2}}) }, 2, 3, 4),
-	"LayerNorm":    {[][]int{{2, 2, 5}, {5}, {5}}, func(s scope, x []value) value { return s.LayerNorm(x[0], x[1], x[2]) }},
+	"Sqrt":         one(func(s scope, x value) value { return s.Sqrt(s.Shift(x, 2)) }, 7),
+	"Concat":       two(func(s scope, a, b value) value { return s.Concat(-2, a, s.Transpose(b, 0, 2), s.Tanh(a), a) }, []int{2, 1, 3}, []int{3, 2, 2}),
+	"Conv2D":       {[][]int{{2, 2, 4, 3}, {3, 2, 2, 3}, {3}}, func(s scope, x []value) value { return s.Conv2D(x[0], x[1], x[2], 2, 1) }},
+	"Conv2D of views": two(func(s scope, x, w value) value {
+		return s.Conv2D(s.Transpose(x, 1, 3), s.Transpose(w, 0, 1), nil, 1, 0)
+	}, []int{1, 3, 4, 2}, []int{2, 3, 2, 2}),
+	"MaxPool2D":  one(func(s scope, x value) value { return s.MaxPool2D(s.Transpose(x, 2, 3), 3, 2, 1) }, 2, 1, 4, 5),
+	"Dropout":    one(func(s scope, x value) value { return s.Dropout(rand.New(rand.NewPCG(1, 2)), s.Transpose(x, 0, 1), 0.4) }, 3, 4),
+	"no Dropout": one(func(s scope, x value) value { return s.Dropout(nil, x, 0) }, 3),
+	"Apply":      two(func(s scope, a, b value) value { return s.Apply(hypot, s.Transpose(a, 0, 1), b) }, []int{2, 3}, []int{3, 2}),
+	"LayerNorm":  {[][]int{{2, 2, 5}, {5}, {5}}, func(s scope, x []value) value { return s.LayerNorm(x[0], x[1], x[2]) }},
 }
 
 // spread returns values that are apart from each other and from 0, so that no finite

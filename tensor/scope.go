@@ -25,6 +25,7 @@ type engine struct {
 	kernels *kernels.Runner
 	nodes   int64 // made so far
 	closed  bool
+	inPass  bool          // Backward is running
 	closing chan struct{} // closed with the root, for the loans that wait in the background
 	shares  sync.Map      // the set of *share that the tensors have not left
 	// freeErr is the first failure to free since a call last reported one. Frees happen

@@ -3,6 +3,7 @@ package tensor_test
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -37,11 +38,32 @@ func TestValues(t *testing.T) {
 	if got, err := r.Transpose(r.Indices([]int32{1, 2, 3, 4}, 2, 2), 0, 1).Ints(); !slices.Equal(got, []int32{1, 3, 2, 4}) {
 		t.Errorf("indices: %v, %v", got, err)
 	}
+	joined := r.Concat(0, r.Indices([]int32{2, 0}, 2), r.Indices([]int32{1}, 1))
+	if got, err := joined.Ints(); !slices.Equal(got, []int32{2, 0, 1}) || !errors.Is(r.Embedding(x, joined).Err(), tensor.ErrShape) {
+		t.Errorf("joined indices: %v, %v, or they have lost their range", got, err)
+	}
+}
+
+func TestDropoutDropsItsShareAndKeepsNoMask(t *testing.T) {
+	const n, rate = 40_000, 0.25
+	r := newRig(t)
+	ones := r.Full(1, n).RequireGrad()
+	first, second := r.Dropout(r.random, ones, rate), r.Dropout(r.random, ones, rate)
+	if r.buffers() != 3 {
+		t.Errorf("%d buffers for an input and two results", r.buffers())
+	}
+	// A product has a mean of 1 only if its factors are independent.
+	near(t, "means", []float32{
+		r.item(r.Mean(first)), r.item(r.Mean(r.Mul(first, second))), r.item(r.Mean(r.Mul(r.Slice(first, 0, 1, n), r.Slice(first, 0, 0, n-1)))),
+	}, []float32{1, 1, 1}, 0.01)
+	near(t, "what is kept", r.floats(r.Max(first, 0)), []float32{1 / (1 - rate)}, 0)
+	near(t, "a rate of 1", r.floats(r.Sum(r.Dropout(r.random, ones, 1))), []float32{0}, 0)
 }
 
 func TestWrongShapesAreErrors(t *testing.T) {
 	r := newRig(t)
 	x, row, indices := r.Full(1, 2, 3), r.Full(1, 3), r.Indices([]int32{0, 3}, 2)
+	image, pair := r.Reshape(x, 1, 1, 2, 3), r.Full(1, 2)
 	before := r.buffers()
 	for i, got := range []value{
 		r.FromSlice([]float32{1}, 2), r.Full(0, -1), r.Full(0, 0), r.Full(0, 1, 1, 1, 1, 1, 1, 1), r.Full(0, 1<<40, 1<<40),
@@ -49,6 +71,11 @@ func TestWrongShapesAreErrors(t *testing.T) {
 		r.Reshape(x, -1, -1), r.Reshape(x, 0, -1), r.Transpose(x, 0, 2), r.Slice(x, 1, 2, 4), r.Slice(x, 1, 1, 1), r.Sum(x, 1, -1),
 		r.Max(x, -3), r.MatMul(x, x), r.MatMul(x, row), r.CrossEntropy(x, indices), r.CrossEntropy(x, row), r.Embedding(x, indices),
 		r.LayerNorm(x, row, x), r.Stencil(row, [3][3]float32{}), indices.RequireGrad(), r.Softmax(r.Reshape(r.Slice(row, 0, 0, 1))),
+		r.Concat(0), r.Concat(2, x, x), r.Concat(0, x, row), r.Concat(0, x, r.Transpose(x, 0, 1)), r.Concat(0, pair, indices),
+		r.Conv2D(x, image, nil, 1, 0), r.Conv2D(image, x, nil, 1, 0), r.Conv2D(image, r.Transpose(image, 1, 2), nil, 1, 0),
+		r.Conv2D(image, r.Transpose(image, 2, 3), nil, 1, 0), r.Conv2D(image, image, row, 1, 0), r.Conv2D(image, image, nil, 0, 0),
+		r.Conv2D(image, image, nil, 1, -1), r.Conv2D(image, image, nil, 1, math.MaxInt), r.Conv2D(image, image, r.Slice(pair, 0, 0, 1), 1, math.MaxInt32),
+		r.MaxPool2D(x, 1, 1, 0), r.MaxPool2D(image, 0, 1, 0), r.MaxPool2D(image, 3, 1, 0), r.MaxPool2D(image, 2, 1, 2), r.Dropout(r.random, indices, 0.5),
 	} {
 		// The error passes through later operations, and says where it began.
 		_, err := r.Sum(r.Add(x, got)).Item()
@@ -59,7 +86,11 @@ func TestWrongShapesAreErrors(t *testing.T) {
 	if r.buffers() > before {
 		t.Errorf("failed operations hold %d buffers", r.buffers()-before)
 	}
-	for i, got := range []value{r.Exp(nil), r.Exp(&tensor.Tensor{}), r.Add(x, newRig(t).Full(1)), r.Normal(nil, 1, 1), r.Escape(x)} {
+	for i, got := range []value{
+		r.Exp(nil), r.Exp(&tensor.Tensor{}), r.Add(x, newRig(t).Full(1)), r.Normal(nil, 1, 1), r.Escape(x),
+		r.Concat(0, x, nil), r.Dropout(nil, x, 0.5), r.Dropout(r.random, x, 1.5), r.Dropout(r.random, x, float32(math.NaN())),
+		r.Apply(tensor.Operation{}, x), tensor.Failed(nil),
+	} {
 		if got.Err() == nil {
 			t.Errorf("misuse %d gave %v", i, got)
 		}
@@ -199,7 +230,10 @@ func TestTrainingGoesOnAfterRunningOutOfMemoryAnywhere(t *testing.T) {
 func TestScopeThatWasNeverMadeGivesErrors(t *testing.T) {
 	x := newRig(t).Full(1, 2, 2)
 	for _, s := range []scope{nil, {}, scope(nil).NoGrad("")} {
-		for i, got := range []value{s.Full(1), s.FromSlice([]float32{1}), s.Exp(x), s.MatMul(x, x), s.LayerNorm(x, x, x), s.Mean(x), s.Escape(x)} {
+		for i, got := range []value{
+			s.Full(1), s.FromSlice([]float32{1}), s.Exp(x), s.MatMul(x, x), s.LayerNorm(x, x, x), s.Mean(x), s.Escape(x),
+			s.Concat(0, x), s.Conv2D(x, x, x, 1, 0), s.MaxPool2D(x, 1, 1, 0), s.Dropout(nil, x, 0), s.Apply(hypot, x, x),
+		} {
 			if got.Err() == nil {
 				t.Errorf("case %d gave %v", i, got)
 			}

@@ -31,7 +31,10 @@ func (r recorder) run(_ cudaext.Stream, l *launch) error {
 
 // ones returns a valid argument of any operation.
 func ones(t reflect.Type) reflect.Value {
-	for _, v := range []any{cudaext.Ptr(4), int64(1), Operand{Ptr: 4}, Extent{1, 1, 1}, Product{Batch: 1, M: 1, N: 1, K: 1}} {
+	window := Window{1, 1, 1, 1, 1, 0}
+	for _, v := range []any{
+		cudaext.Ptr(4), int64(1), Operand{Ptr: 4}, Extent{1, 1, 1}, Product{Batch: 1, M: 1, N: 1, K: 1}, window, Convolution{1, 1, 1, window},
+	} {
 		if reflect.TypeOf(v) == t {
 			return reflect.ValueOf(v)
 		}

@@ -24,6 +24,7 @@ const (
 	Shift   // a + scalar
 	Exp     // e^a
 	Log     // the natural logarithm of a
+	Sqrt    // the square root of a
 	Tanh    // tanh a
 	Sigmoid // 1 / (1 + e^-a)
 	ReLU    // max(a, 0); NaN stays NaN
@@ -34,6 +35,7 @@ const (
 	Mul         // a * b
 	Div         // a / b
 	AddScaled   // a + scalar * b
+	SqrtGrad    // b is the output
 	TanhGrad    // b is the output
 	SigmoidGrad // b is the output
 	ReLUGrad    // b is the output

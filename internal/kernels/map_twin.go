@@ -122,6 +122,10 @@ func unaryRun(op MapOp, out, a []float32, scalar float32) {
 		for i, x := range a {
 			out[i] = float32(math.Log(float64(x)))
 		}
+	case Sqrt:
+		for i, x := range a {
+			out[i] = float32(math.Sqrt(float64(x)))
+		}
 	case Tanh:
 		for i, x := range a {
 			out[i] = float32(tanh(float64(x)))
@@ -164,6 +168,10 @@ func binaryRun(op MapOp, out, a, b []float32, scalar float32) {
 	case AddScaled:
 		for i, x := range a {
 			out[i] = x + scalar*b[i]
+		}
+	case SqrtGrad:
+		for i, y := range b {
+			out[i] = a[i] / (2 * y)
 		}
 	case TanhGrad:
 		for i, y := range b {

@@ -45,6 +45,12 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 		"index overflows":     r.Reduce(0, ArgMax, p, p, Extent{1, huge, 1}),
 		"size wraps to zero":  r.MatMul(0, p, p, p, Product{Batch: 1, M: huge, N: huge, K: huge}),
 		"negative rows":       r.CrossEntropy(0, p, p, p, -1, 0),
+		"no stride":           r.Convolve(0, p, p, p, Convolution{1, 1, 1, Window{1, 1, 1, 1, 0, 0}}),
+		"no images":           r.ConvolveInputGrad(0, p, p, p, Convolution{0, 1, 1, Window{1, 1, 1, 1, 1, 0}}),
+		"weights overflow":    r.ConvolveWeightGrad(0, p, p, p, Convolution{1, huge, huge, Window{1, 1, 1, 1, 1, 0}}),
+		"window of padding":   r.MaxPool(0, p, p, p, 1, Window{4, 4, 2, 2, 1, 2}),
+		"plane too large":     r.MaxPoolGrad(0, p, p, p, 1, Window{1 << 16, 1 << 16, 2, 2, 1, 0}),
+		"rate is no number":   r.Dropout(0, p, p, 1, nan, 0),
 		"endless spin":        Spinner{r}.Spin(0, maxSpin+1, 0, 0),
 		"negative spin":       Spinner{r}.Spin(0, -1, 0, 0),
 		"negative count":      r.Adam(0, p, p, p, p, math.MinInt64, AdamStep{}),
@@ -105,6 +111,8 @@ func TestTwinsDependOnNeitherThreadsNorAddresses(t *testing.T) {
 	for _, p := range []Product{{1, 131, 203, 71, false, true}, {1, 131, 203, 71, true, false}, {19, 67, 17, 65, true, true}} {
 		twins = append(twins, func(out, a, b []float32) { matMulTwin(out, a, b, p) })
 	}
+	c := must(Convolution{9, 5, 7, Window{31, 33, 3, 3, 1, 1}}.checked())
+	twins = append(twins, c.forward, c.inputGrad, func(out, a, b []float32) { c.weightGrad(out[:c.weights], a, b) })
 	a, b := randomFloats(size), randomFloats(size+1)
 	for i, twin := range twins {
 		var first []float32

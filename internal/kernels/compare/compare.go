@@ -42,7 +42,8 @@ type example struct {
 
 func examples() []example {
 	return slices.Concat(mapExamples(), viewExamples(), reduceExamples(), matMulExamples(),
-		rowExamples(), gatherExamples(), stencilExamples(), adamExamples())
+		rowExamples(), gatherExamples(), stencilExamples(), adamExamples(),
+		convolutionExamples(), poolingExamples(), dropoutExamples())
 }
 
 // Run returns nil if every operation is right on dev, or else the first mistake

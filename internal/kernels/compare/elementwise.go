@@ -32,6 +32,7 @@ var mapReferences = []struct {
 	{"Shift", kernels.Shift, 0, func(a, _ float64) float64 { return a + scalar }},
 	{"Exp", kernels.Exp, 1e-44, func(a, _ float64) float64 { return math.Exp(a) }},
 	{"Log", kernels.Log, 0, func(a, _ float64) float64 { return math.Log(a) }},
+	{"Sqrt", kernels.Sqrt, 0, func(a, _ float64) float64 { return math.Sqrt(a) }},
 	{"Tanh", kernels.Tanh, 0, func(a, _ float64) float64 { return math.Tanh(a) }},
 	{"Sigmoid", kernels.Sigmoid, 1e-37, func(a, _ float64) float64 { return 1 / (1 + math.Exp(-a)) }},
 	{"ReLU", kernels.ReLU, 0, func(a, _ float64) float64 { return math.Max(a, 0) }},
@@ -41,6 +42,7 @@ var mapReferences = []struct {
 	{"Mul", kernels.Mul, 0, func(a, b float64) float64 { return a * b }},
 	{"Div", kernels.Div, 0, func(a, b float64) float64 { return a / b }},
 	{"AddScaled", kernels.AddScaled, 1e-6, func(a, b float64) float64 { return a + scalar*b }},
+	{"SqrtGrad", kernels.SqrtGrad, 0, func(a, b float64) float64 { return a / (2 * b) }},
 	{"TanhGrad", kernels.TanhGrad, 1e-6, func(a, b float64) float64 { return a * (1 - b*b) }},
 	{"SigmoidGrad", kernels.SigmoidGrad, 0, func(a, b float64) float64 { return a * b * (1 - b) }},
 	{"ReLUGrad", kernels.ReLUGrad, 0, func(a, b float64) float64 { return when(!(b <= 0), a) }},
@@ -173,6 +175,33 @@ func adamExamples() (all []example) {
 			want: [][]float32{table(n, updated), table(n, first), table(n, second)},
 			launch: func(r *kernels.Runner, s cudaext.Stream, p []cudaext.Ptr) error {
 				return r.Adam(s, p[0], p[3], p[1], p[2], int64(n), step)
+			},
+		})
+	}
+	return all
+}
+
+// splitMix returns the first n numbers of SplitMix64, as fractions of 1.
+func splitMix(state uint64, n int) (fractions []float64) {
+	for range n {
+		state += 0x9e3779b97f4a7c15
+		z := (state ^ state>>30) * 0xbf58476d1ce4e5b9
+		z = (z ^ z>>27) * 0x94d049bb133111eb
+		fractions = append(fractions, float64(z^z>>31)/(1<<64))
+	}
+	return fractions
+}
+
+func dropoutExamples() (all []example) {
+	const seed = 0xfedcba9876543210
+	in := slices.Concat(noise(1, 1031, 1, 2), slices.Repeat(listed(inf, nan), 8))
+	draws := splitMix(seed, len(in))
+	for _, rate := range []float64{0, 0.125, 0.75, 1} {
+		all = append(all, example{
+			name: fmt.Sprint("Dropout ", rate), arrays: [][]float32{unwritten(len(in)), in},
+			want: [][]float32{table(len(in), func(i int) float64 { return float64(in[i]) * when(draws[i] >= rate, 1/(1-rate)) })},
+			launch: func(r *kernels.Runner, s cudaext.Stream, p []cudaext.Ptr) error {
+				return r.Dropout(s, p[0], p[1], int64(len(in)), float32(rate), seed)
 			},
 		})
 	}

@@ -4,8 +4,8 @@ enum { MAX_DIMS = 6 };
 
 enum MapOp {
   FILL,
-  COPY, SCALE, SHIFT, EXP, LOG, TANH, SIGMOID, RELU, GELU,
-  ADD, SUB, MUL, DIV, ADD_SCALED, TANH_GRAD, SIGMOID_GRAD, RELU_GRAD, GELU_GRAD,
+  COPY, SCALE, SHIFT, EXP, LOG, SQRT, TANH, SIGMOID, RELU, GELU,
+  ADD, SUB, MUL, DIV, ADD_SCALED, SQRT_GRAD, TANH_GRAD, SIGMOID_GRAD, RELU_GRAD, GELU_GRAD,
 };
 
 struct Walk {
@@ -35,6 +35,7 @@ HELPER float apply(int op, float a, float b, float scalar) {
     case SHIFT: return a + scalar;
     case EXP: return expf(a);
     case LOG: return logf(a);
+    case SQRT: return sqrtf(a);
     case TANH: return tanhf(a);
     case SIGMOID: return sigmoid(a);
     case RELU: return a <= 0 ? 0 : a;
@@ -44,6 +45,7 @@ HELPER float apply(int op, float a, float b, float scalar) {
     case MUL: return a * b;
     case DIV: return a / b;
     case ADD_SCALED: return a + scalar * b;
+    case SQRT_GRAD: return a / (2 * b);
     case TANH_GRAD: return a * (1 - b * b);
     case SIGMOID_GRAD: return a * b * (1 - b);
     case RELU_GRAD: return b <= 0 ? 0 : a;
