@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -65,9 +66,9 @@ func (f files) save(t *testing.T) string {
 	return folder
 }
 
-func accuracy(t *testing.T, folder string, epochs int) (percent float64) {
+func accuracy(t *testing.T, folder, model string, epochs int) (percent float64) {
 	var out strings.Builder
-	must(t, run(&out, "sim:1GiB", folder, epochs))
+	must(t, run(&out, "sim:1GiB", folder, model, epochs))
 	_, figure, _ := strings.Cut(out.String(), "Test accuracy: ")
 	_, err := fmt.Sscanf(figure, "%f", &percent)
 	must(t, err)
@@ -76,8 +77,35 @@ func accuracy(t *testing.T, folder string, epochs int) (percent float64) {
 }
 
 func TestLearnsDots(t *testing.T) {
-	if accuracy(t, dots(250).save(t), 10) != 100 {
+	if accuracy(t, dots(250).save(t), "perceptron", 10) != 100 {
 		t.Fail()
+	}
+}
+
+// stripes has images of 4 by 6 pixels in 2 channels. One channel has rows or columns of random
+// brightness, and the label tells which channel and which direction.
+func stripes(random *rand.Rand, count int) (images, labels []byte) {
+	const height, width, channels = 4, 6, 2
+	images, labels = make([]byte, count*height*width*channels), make([]byte, count)
+	for i := range labels {
+		channel, direction, levels := random.IntN(channels), random.IntN(2), random.Perm(width)
+		for at := range height * width {
+			images[(i*height*width+at)*channels+channel] = byte(50 * levels[[]int{at / width, at % width}[direction]])
+		}
+		labels[i] = byte(2*channel + direction)
+	}
+	return idx(images, uint32(count), height, width, channels), idx(labels, uint32(count))
+}
+
+func TestConvolutionsLearnStripes(t *testing.T) {
+	random, f := rand.New(rand.NewPCG(1, 2)), files{}
+	f[trainImages], f[trainLabels] = stripes(random, 3000)
+	f[testImages], f["t10k-labels"] = stripes(random, 200)
+	if accuracy(t, f.save(t), "convolutional", 2) < 95 {
+		t.Fail()
+	}
+	if err := run(io.Discard, "sim", dots(8).save(t), "convolutional", 1); err == nil || !strings.Contains(err.Error(), "at least 4 rows") {
+		t.Errorf("images of 2 by 2: got %v", err)
 	}
 }
 
@@ -96,7 +124,7 @@ func TestFashionMNIST(t *testing.T) {
 			"test-images": idx(set.images[n*size:][:n*size], n, size), "test-labels": idx(set.labels[n:][:n], n),
 		}.save(t), 40
 	}
-	if accuracy(t, folder, epochs) < want {
+	if accuracy(t, folder, "perceptron", epochs) < want {
 		t.Errorf("want %v%%", want)
 	}
 }
@@ -147,7 +175,7 @@ func TestBadFilesAreNamed(t *testing.T) {
 	} {
 		f := maps.Clone(good)
 		maps.Copy(f, change)
-		if err := run(io.Discard, "sim", f.save(t), 1); err == nil || !strings.Contains(err.Error(), want) {
+		if err := run(io.Discard, "sim", f.save(t), "perceptron", 1); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"slices"
 
@@ -13,40 +12,38 @@ import (
 )
 
 const (
-	hidden       = 128
 	batchSize    = 100
 	learningRate = 0.003
 )
 
-// network is a perceptron with one hidden layer, and what trains it.
+// network is a model, and what trains it.
 type network struct {
-	memory         *allocator.Allocator
-	root           *tensor.Scope // closing it frees everything
-	w1, b1, w2, b2 *tensor.Tensor
-	optimizer      *tensor.Optimizer
-	random         *rand.Rand
+	memory    *allocator.Allocator
+	root      *tensor.Scope // closing it frees everything
+	model     model
+	optimizer *tensor.Optimizer
+	random    *rand.Rand
 }
 
-func newNetwork(a *allocator.Allocator, pixels, classes int) (*network, error) {
+// newNetwork takes the name of one of the models.
+func newNetwork(a *allocator.Allocator, name string, data dataset) (*network, error) {
 	root, err := tensor.New(a, allocator.Stream{})
 	if err != nil {
 		return nil, err
 	}
 	n := &network{memory: a, root: root, random: rand.New(rand.NewPCG(1, 2))}
-	s := root.Scope("model")
-	layer := func(in, out int) (weights, bias *tensor.Tensor) {
-		return s.Normal(n.random, float32(1/math.Sqrt(float64(in))), in, out).RequireGrad(), s.Full(0, out).RequireGrad()
+	b := &builder{scope: root.Scope("model"), random: n.random}
+	if n.model, err = models[name](b, data.training.imageShape, data.classes); err == nil {
+		n.optimizer, err = root.Adam(b.parameters, learningRate)
 	}
-	n.w1, n.b1 = layer(pixels, hidden)
-	n.w2, n.b2 = layer(hidden, classes)
-	if n.optimizer, err = root.Adam([]*tensor.Tensor{n.w1, n.b1, n.w2, n.b2}, learningRate); err != nil {
+	if err != nil {
 		return nil, errors.Join(err, root.Close())
 	}
 	return n, nil
 }
 
 // logits scores each class for the chosen images, and returns their labels too.
-func (n *network) logits(s *tensor.Scope, set split, chosen []int) (logits *tensor.Tensor, labels []int32) {
+func (n *network) logits(s *tensor.Scope, set split, chosen []int, training bool) (logits *tensor.Tensor, labels []int32) {
 	size := set.pixels()
 	values := make([]float32, 0, len(chosen)*size)
 	for _, i := range chosen {
@@ -55,9 +52,7 @@ func (n *network) logits(s *tensor.Scope, set split, chosen []int) (logits *tens
 		}
 		labels = append(labels, int32(set.labels[i]))
 	}
-	x := s.FromSlice(values, len(chosen), size)
-	x = s.ReLU(s.Add(s.MatMul(x, n.w1), n.b1))
-	return s.Add(s.MatMul(x, n.w2), n.b2), labels
+	return n.model(s, s.FromSlice(values, len(chosen), size), training), labels
 }
 
 func steps(set split, epochs int) int {
@@ -87,7 +82,7 @@ func (n *network) step(set split, batch []int) (result progress.Step, err error)
 	defer func() { err = errors.Join(err, s.Close()) }()
 	defer n.optimizer.ZeroGrad()
 
-	logits, labels := n.logits(s, set, batch)
+	logits, labels := n.logits(s, set, batch, true)
 	loss := s.CrossEntropy(logits, s.Indices(labels, len(labels)))
 	result.Allocated, result.Reserved = n.memory.Allocated(), n.memory.Reserved()
 	if err := loss.Backward(); err != nil {
@@ -107,7 +102,7 @@ func (n *network) countRight(set split) (right int, err error) {
 	}
 	for batch := range slices.Chunk(all, batchSize) {
 		s := n.root.NoGrad("evaluation")
-		logits, labels := n.logits(s, set, batch)
+		logits, labels := n.logits(s, set, batch, false)
 		guesses, err := s.ArgMax(logits, -1).Ints()
 		if err = errors.Join(err, s.Close()); err != nil {
 			return 0, err
