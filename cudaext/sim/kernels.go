@@ -9,7 +9,9 @@ func (d *Device) Kernels() (cudaext.Kernels, error) { return nil, noKernelsError
 
 type noKernelsError struct{ device *Device }
 
-func (noKernelsError) Error() string { return "a simulated device runs Go functions, not PTX, cubins or fatbins" }
+func (noKernelsError) Error() string {
+	return "a simulated device runs Go functions, not PTX, cubins or fatbins"
+}
 
 func (noKernelsError) Unwrap() error { return cudaext.ErrNotSupported }
 
