@@ -144,6 +144,11 @@ func (e *Explanation) diagnose(f oom.Figures) {
 		}
 	}
 	e.Cause = causeOf(f)
+	if e.Cause == oom.Fragmentation && room >= f.Requested && f.Idle+room < f.Requested+sliver {
+		// What could really be had is unknown, and so little idle memory need not have made up for it.
+		e.Cause, e.Summary = oom.Exhausted, size(f.Requested)+" just fails to fit beside what is allocated"
+		return
+	}
 	e.miss(f.Shortfall())
 	switch request := size(f.Requested); e.Cause {
 	case oom.Oversized:

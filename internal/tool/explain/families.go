@@ -123,7 +123,7 @@ var families = []*family{
 		weak(10, ownFix, `(?:advice:|or|\.)«set»((?:,?[a-z_2]+:(?:true|false|auto|off|`+number+`(?:[kmgt]ib)?))+)(?:,[a-z]|to)`),
 	}},
 
-	// PyTorch's warnings and its back end for Apple's GPUs
+	// PyTorch's warnings, and errors in other forms
 	{
 		framework: pyTorch, reach: 100, warning: true,
 		phrases: []phrase{
@@ -157,8 +157,13 @@ var families = []*family{
 		advice:  []string{"{less}"},
 	},
 	{
-		framework: pyTorch, phrases: []phrase{says(requested, `«invalidbuffersize:»SIZE`)},
-		cause: oom.Oversized, stated: true, proven: "the request is more than Apple's GPU allows in one buffer", cure: []string{checkShape},
+		framework: pyTorch, reach: 100,
+		phrases: []phrase{
+			says(requested, `«invalidbuffersize:»SIZE`),
+			says(heading, `«cannotallocatememoryblockwithsizelargerthan»`),
+			adds(requested, `gb!«triedtoallocate»SIZE`),
+		},
+		cause: oom.Oversized, stated: true, proven: "the request is more than the device allows in one buffer", cure: []string{checkShape},
 	},
 
 	{
@@ -354,14 +359,16 @@ var families = []*family{
 	{
 		reach: 300, borrows: true,
 		phrases: []phrase{
-			says(heading, `(?:cuda|hip|rocm)(?:[a-z_]{0,24}(?:error|failure|failed|exception))[^a-z]{0,12}«outofmemory»`),
+			says(heading, `(?:cuda|cumem|hip|rocm)[a-z_]{0,24}(?:error|failure|failed|exception)(?:[^a-z]{0,12}|\d+at.{0,40}:)«outofmemory»`),
+			says(heading, `\[(?:cuda|hip)«]:»(?:code:\d+,mess+age:)?outofmemory`),
+			says(heading, `«cudasuccess(2vs.0)»`),
+			says(heading, `«failedtocuda»(?:m|c|host)alloc`),
 			says(heading, `«_error_out_of_»(?:device_)?memory`),
 			says(heading, `(?:cuda|hip)«errormemoryallocation»`),
 			says(heading, `(?:hip|vk::)«erroroutof»(?:device)?memory`),
 			says(heading, `«_status_»(?:alloc_failed|internal_error_device_allocation_failed)`),
 			says(heading, `«cufft_alloc_failed»`),
 			says(heading, `«cudaruntime(outofmemory»`),
-			says(heading, `«failedtocudacalloc»`),
 		},
 		summary: "the driver itself refused memory, and it does not say how full the device was",
 		notes:   []string{"A context, a stream, a library's workspace and pinned host memory all fail like this."},
@@ -396,7 +403,8 @@ var families = []*family{
 			says(heading, `«out-of-memory»`),
 			says(heading, `«notenough»(?:gpu|device|video|free|cuda){0,2}(?:memory|vram)`),
 			says(heading, `«insufficient»(?:gpu|device|video|free|cuda){0,2}(?:memory|vram)`),
-			says(heading, `(?:failed|unable)«toallocate»(?:(?:gpu|device|cuda|enough)?memory|\d[\d.,\n]*(?:bytes|[kmgt]i?b))`),
+			says(heading, `(?:failed|unable)«toallocate»(?:(?:gpu|device|cuda|enough)?memory|[a-z]{0,24}\d[\d.,\n]*(?:bytes|[kmgt]i?b))`),
+			says(heading, `«attemptingtoallocate»\d+bytes`),
 			says(heading, `memory.{0,30}«couldnotbeallocated»`),
 			says(heading, `«memoryallocation»(?:of\d+bytes)?(?:failed|failure)`),
 			says(heading, `«bad_alloc»`),
@@ -413,11 +421,12 @@ const onnxLimit = "Raise or remove gpu_mem_limit in the options of the execution
 
 // wrappers are the words that any library may put around the driver's error.
 var wrappers = []phrase{
-	adds(requested, `(?:(?:failed|unable|tried|trying|attempted|attempting)to|cannot|couldnot|cant)[a-z]{0,8}«alloc»(?:ate|async)?(?:[a-z]{0,24}(?:of|size):?)?(?:`+number+`[kmgt]i?b?\()?SIZE`),
+	adds(requested, `(?:(?:failed|unable|tried|trying|attempted|attempting)to|(?:can|could)not|cant)[a-z]{0,8}«alloc»(?:ate|async)?(?:[a-z]{0,24}(?:of|size|with):?)?(?:`+number+`[kmgt]i?b?\()?SIZE`),
 	adds(requested, `(?:while|when|error|failed|memory)[:,]?«allocating»SIZE`),
 	adds(requested, `«allocation»(?:of|ofsize|request(?:of|for)?)SIZE`),
 	adds(requested, `«requested»(?:size|amountofgpumemory)?[:=(]?SIZE`),
 	adds(requested, `(?:failed|unable)toallocate[a-z]{0,24}«ofsize»:?LAST`),
+	adds(requested, `«requestedmemory:»LAST`),
 	adds(requested, `«allocationofsize»NUMBERfailed`),
 	adds(onHost, `(?:cuda|hip|cumem)«hostalloc»`),
 	adds(onHost, `(?:cuda|hip|cumem)«hostregister»`),

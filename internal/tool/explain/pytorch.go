@@ -57,6 +57,8 @@ func explainPyTorch(m *message, e *Explanation) {
 		e.diagnoseTorch(m)
 	case told && e.overfull():
 		e.exhaust(*e.Allocated + *e.Requested - *e.Total)
+	case e.findCrowding():
+		return
 	case told && m.word(backEnd) == "xpu" && e.Idle != nil:
 		e.Summary = fmt.Sprintf("%s was refused, and this message does not tell what was free", units.Format(*e.Requested))
 		e.say("Run {smi} to see what others hold. Some of Intel's GPUs also refuse any one buffer of more than 4 GiB.")
@@ -129,9 +131,39 @@ func (e *Explanation) findTorchLimit() bool {
 
 // overfull reports whether the request cannot fit beside what is allocated on the device, whatever else the message omits.
 func (e *Explanation) overfull() bool {
-	own := slices.IndexFunc(e.Processes, func(p Process) bool { return p.Self })
+	own := e.ownIndex()
 	allOnDevice := *e.Allocated+or(e.Free, 0) <= *e.Total+sliver && (own < 0 || e.Processes[own].Bytes >= *e.Allocated)
 	return allOnDevice && or(e.Free, 0) < *e.Requested && *e.Allocated+*e.Requested > *e.Total+sliver
+}
+
+// findCrowding blames other processes from the list alone, for a message that has lost PyTorch's own figures.
+func (e *Explanation) findCrowding() bool {
+	if e.Requested == nil || e.Total == nil || e.Free == nil || e.Limit != nil {
+		return false
+	}
+	own, others := e.ownAndOthers()
+	if 4*others < *e.Total || own+others+*e.Free > *e.Total+sliver || *e.Free >= *e.Requested || *e.Free+others < *e.Requested {
+		return false
+	}
+	e.Cause, e.Summary = oom.External, fmt.Sprintf("%s does not fit because other processes hold %s or more of the device", units.Format(*e.Requested), units.Format(others))
+	e.say("Stop them, or choose another device with {visible}.")
+	return true
+}
+
+// ownAndOthers splits what the listed processes hold. If the list does not say which is this one, it takes the largest.
+func (e *Explanation) ownAndOthers() (own, others int64) {
+	var listed int64
+	for _, p := range e.Processes {
+		listed, own = listed+p.Bytes, max(own, p.Bytes)
+	}
+	if i := e.ownIndex(); i >= 0 {
+		own = e.Processes[i].Bytes
+	}
+	return own, listed - own
+}
+
+func (e *Explanation) ownIndex() int {
+	return slices.IndexFunc(e.Processes, func(p Process) bool { return p.Self })
 }
 
 // diagnoseTorch first checks that what is reserved is on the device. It may also have spilled to the
@@ -164,7 +196,7 @@ func (e *Explanation) diagnoseTorch(m *message) {
 		e.note("The rest is asleep, as in an inference engine that sleeps, or has spilled to the host's memory, as on Windows.")
 		e.say("Run {smi} to see who holds the device.")
 	}
-	if e.Cause == oom.Exhausted && f.Graphs >= *e.Shortfall {
+	if e.Cause == oom.Exhausted && f.Graphs >= or(e.Shortfall, f.Requested) {
 		e.say("Private pools keep %s idle, which would be enough: capture fewer CUDA graphs, or let them share a pool.", units.Format(f.Graphs))
 	}
 	if e.unexplained {
@@ -181,15 +213,13 @@ func (e *Explanation) adviseOnRoom() {
 // findSleep reports whether this process holds less than it has reserved. If the list does not say which
 // is this one, held is the most that it can hold, and others the least that the rest do.
 func (e *Explanation) findSleep() (held, others int64, asleep bool) {
-	var listed int64
-	for _, p := range e.Processes {
-		if p.Self { // which some drivers give as nothing
-			return p.Bytes, max(*e.Total-*e.Free-p.Bytes, 0), p.Bytes > 0 && p.Bytes+sliver < *e.Reserved
-		}
-		listed, held = listed+p.Bytes, max(held, p.Bytes)
+	held, others = e.ownAndOthers()
+	holdsLess := held > 0 && held+sliver < *e.Reserved // some drivers give every process as nothing
+	if e.ownIndex() >= 0 {
+		return held, max(*e.Total-*e.Free-held, 0), holdsLess
 	}
-	isListed := listed+*e.Reserved+*e.Free > *e.Total+sliver
-	return held, listed - held, held > 0 && isListed && held+sliver < *e.Reserved
+	isListed := held+others+*e.Reserved+*e.Free > *e.Total+sliver
+	return held, others, holdsLess && isListed
 }
 
 func (e *Explanation) diagnoseAsleep(f oom.Figures, held, others int64) {
@@ -215,7 +245,7 @@ func (e *Explanation) diagnoseAsleep(f oom.Figures, held, others int64) {
 
 // findOwnProcess marks the entry that is PyTorch's own, which in a container is a bare pid.
 func (e *Explanation) findOwnProcess() {
-	if slices.ContainsFunc(e.Processes, func(p Process) bool { return p.Self }) {
+	if e.ownIndex() >= 0 {
 		return
 	}
 	// A process holds what it has reserved and a context. Of two that do, either could be it.
