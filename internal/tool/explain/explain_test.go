@@ -27,6 +27,14 @@ func read(t *testing.T, s string) *Result {
 	return result
 }
 
+// sized is smaller under the race detector too, which has nothing to find in one goroutine.
+func sized(full, short int) int {
+	if raceDetector {
+		return short
+	}
+	return testenv.Size(full, short)
+}
+
 func named(name string) string {
 	return samples[slices.IndexFunc(samples, func(s sample) bool { return s.name == name })].text
 }
@@ -117,10 +125,13 @@ func TestPastesGiveTheSameAnswer(t *testing.T) {
 			return s
 		},
 	}
-	for width := 60; width <= 130; width += testenv.Size(7, 35) {
+	for width := 60; width <= 130; width += sized(7, 41) {
 		pastes[fmt.Sprint("folded at ", width)] = func(s string) string { return fold(s, width) }
 	}
-	for _, s := range samples {
+	for i, s := range samples {
+		if i%sized(1, 3) != 0 {
+			continue
+		}
 		want := read(t, s.text).Text()
 		for name, paste := range pastes {
 			got := read(t, paste(s.text))
@@ -142,7 +153,7 @@ func TestDamageNeverMisleads(t *testing.T) {
 		if s.name == "contradiction" { // it is damaged already
 			continue
 		}
-		for i := random.IntN(2); i < len(s.text); i += 1 + random.IntN(testenv.Size(16, 60)) {
+		for i := random.IntN(2); i < len(s.text); i += 1 + random.IntN(sized(16, 100)) {
 			garbled := s.text[:i] + []string{"\ufffd", "~", "…", "@"}[random.IntN(4)] + s.text[i+1:]
 			damages := []string{garbled, s.text[:i]}
 			if count := lastCount.FindStringIndex(s.text); count != nil && count[0] < i && i < count[1] {

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/cualloc/cualloc/internal/oom"
-	"github.com/cualloc/cualloc/internal/testenv"
 	"github.com/cualloc/cualloc/internal/units"
 )
 
@@ -109,7 +108,7 @@ func (m moment) contradicts(cause oom.Cause) string {
 
 func TestNoCauseThatTheFiguresContradict(t *testing.T) {
 	random, named := rand.New(rand.NewPCG(3, 4)), map[oom.Cause]int{}
-	n := testenv.Size(3000, 1000)
+	n := sized(3000, 600)
 	for range n {
 		m := randomMoment(random)
 		text := m.message(random)

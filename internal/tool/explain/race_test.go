@@ -1,0 +1,5 @@
+//go:build race
+
+package explain
+
+const raceDetector = true
