@@ -20,11 +20,15 @@ func (p *Page) find(format string, args ...any) {
 	p.Findings = append(p.Findings, fmt.Sprintf(format, args...))
 }
 
-// diagnose explains a workload that did not fail, given its state at the peak of reserved bytes.
+// diagnose explains a workload that did not fail, given its state at [fullest].
 func (p *Page) diagnose(line *timeline, s state) {
 	reserved, live := line.peakReserved.reserved, line.peakLive.live
 	excess := units.Format(max(reserved-live, 0))
-	if p.weigh(s, reserved, live, "at the peak of reserved memory") {
+	when := "at the peak of reserved memory"
+	if line.fullest != line.peakReserved {
+		when = "when the peak of reserved memory was fullest (" + line.describe(line.fullest.at) + ")"
+	}
+	if p.weigh(s, reserved, live, when) {
 		p.find("A setting can save at most %s. Run cualloc tune to find one.", excess)
 	} else if reserved > 0 {
 		p.find("No setting can save more than %s. To need less, start with the largest holders at the peak of live memory.", excess)

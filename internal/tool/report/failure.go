@@ -39,18 +39,25 @@ func (p *Page) explainError(t *trace.Trace, failed replay.Result, s state) error
 		lines[i] = text.Printable(lines[i])
 	}
 	p.Failed, p.Error = true, strings.Join(lines, "\n")
-	p.Headline = fmt.Sprintf("Out of memory (%s)", e.Cause)
-	switch {
-	case a.Caveat != "":
+	caught := a.Caveat == "" && !stopped && slices.ContainsFunc(t.Events[last.Event+1:], isNewRequest)
+	lacks, fragmented := a.Shortfall > 0 && !caught, e.Cause == allocator.CauseFragmentation
+	// Where live buffers alone do not fit, fragmentation only decided which request failed.
+	if p.Headline = "Out of memory"; !lacks || !fragmented {
+		p.Headline += fmt.Sprintf(" (%s)", e.Cause)
+	}
+	if a.Caveat != "" {
 		p.Headline += " " + a.Caveat
-	case !stopped && slices.ContainsFunc(t.Events[last.Event+1:], isNewRequest):
+	}
+	if caught {
 		p.Headline += wentOn
-	case a.Shortfall > 0:
+	} else if lacks {
 		p.Headline += fmt.Sprintf(": the whole trace lacks at least %s", units.Format(a.Shortfall))
 	}
 	_, reason, _ := strings.Cut(lines[0], ": ")
 	p.find("At the failure: %s", reason)
-	if e.Cause == allocator.CauseFragmentation {
+	if fragmented && lacks {
+		p.find("Without that fragmentation a later request would fail, since the live buffers alone do not fit.")
+	} else if fragmented {
 		p.findPins(inspect.WasteOf(s.segments))
 	}
 	p.Advice = a.Lines

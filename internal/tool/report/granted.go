@@ -15,7 +15,8 @@ type granted struct {
 	refused bool         // a failed request is not undone yet
 }
 
-func (g *granted) live(e replay.Entry) int64 {
+// live returns the live bytes after an event, and by how much it changed them.
+func (g *granted) live(e replay.Entry) (live, grown int64) {
 	event := g.events[e.Index]
 	if event.Flags&line.Failed != 0 && event.Flags&line.Also == 0 && e.Live > g.last.Live {
 		g.refused = e.Allocated <= g.last.Allocated && e.Reserved <= g.last.Reserved
@@ -23,6 +24,6 @@ func (g *granted) live(e replay.Entry) int64 {
 	if g.refused = g.refused && e.Live > g.last.Live; g.refused {
 		e.Live = g.last.Live
 	}
-	g.last = e
-	return e.Live
+	grown, g.last = e.Live-g.last.Live, e
+	return e.Live, grown
 }

@@ -15,16 +15,20 @@ type landmark struct {
 	place place
 }
 
-func peakLandmarks(line *timeline) []landmark {
+func peakLandmarks(from source, line *timeline) []landmark {
 	marks := []landmark{
-		{Name: "Peak live", Title: "At the peak of live memory", place: place{at: line.peakLive.at}},
-		{Name: "Peak reserved", Title: "At the peak of reserved memory", place: place{at: line.peakReserved.at}},
+		{Name: "Peak live", Title: "At the peak of live memory", place: place{at: from.settle(line.peakLive.at)}},
+		{Name: "Peak reserved", Title: "At the peak of reserved memory", place: place{at: from.settle(line.peakReserved.at)}},
 	}
 	if marks[0].place == marks[1].place {
 		marks[0].Title = "At the peak of live and of reserved memory"
 	}
 	return marks
 }
+
+// fullest is the place that a diagnosis is of. When reserved bytes reach their peak, the
+// buffers that they are for are still to come.
+func fullest(from source, line *timeline) place { return place{at: from.settle(line.fullest.at)} }
 
 // withFailures puts the last of count failures before marks, and returns the earlier ones
 // apart. describe gives the place and the request of each.

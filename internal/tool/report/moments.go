@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// Of the page's 10 MB, what the timeline and the moments may take. The stacks have
-	// their own budget, and the rest is small.
+	// Of the page's 10 MB, what the timeline, the lives and the moments may take. The
+	// stacks have their own budget, and the rest is small.
 	drawingBudget = 7_500_000
 	// What the moments without a name may take, in bytes and in the blocks that are looked at.
 	spreadBytes, spreadWork = 3_000_000, 1_200_000
@@ -42,6 +42,10 @@ type source interface {
 	visit(places []place, see func(at place, take func() state)) error
 	// overhead is what take costs however few blocks there are, in blocks.
 	overhead() int
+	// settle returns the first point from at on that is not in the middle of one call.
+	settle(at int) int
+	// lives returns every buffer, in order of birth.
+	lives() []life
 }
 
 // moment is a packed [view].
@@ -62,24 +66,33 @@ type album struct {
 }
 
 // draw keeps the moments of main, which are in order of importance, then those of further
-// failures, and then as many others as are cheap. It returns the states of main.
+// failures, and then as many others as are cheap. It returns the states of main and of [fullest].
 func (p *Page) draw(from source, line *timeline, main, failures []landmark) (map[place]state, error) {
 	a := &album{source: from, line: line, viewer: viewer{sites: inspect.Sites{}}, kept: map[place]moment{}}
 	p.Drawing.Timeline = a.packer.pack(line)
-	a.room = drawingBudget - p.Drawing.Timeline.size()
+	a.room = drawingBudget - livesBudget - p.Drawing.Timeline.size()
 
-	states := map[place]state{}
-	if err := from.visit(placesOf(main), func(at place, take func() state) { states[at] = take() }); err != nil {
-		return nil, err
+	states, wanted := map[place]state{}, placesOf(main)
+	if line.Points > 0 {
+		wanted = append(wanted, fullest(from, line))
+	}
+	for _, at := range wanted {
+		if _, done := states[at]; done {
+			continue
+		}
+		// A visit of its own, so that it is exactly the state that the figures are of.
+		if err := from.visit([]place{at}, func(at place, take func() state) { states[at] = take() }); err != nil {
+			return nil, err
+		}
 	}
 	bytes, work := 1, 1
-	for i, mark := range main {
-		if _, done := a.kept[mark.place]; !done {
-			v := a.viewer.view(states[mark.place])
+	for i, at := range wanted {
+		if _, done := a.kept[at]; !done {
+			v := a.viewer.view(states[at])
 			if i == 0 {
-				p.Opening = opening{mark.Title, v}
+				p.Opening = opening{main[0].Title, v}
 			}
-			bytes, work = max(bytes, a.keep(mark.place, v)), max(work, a.work(states[mark.place]))
+			bytes, work = max(bytes, a.keep(at, v)), max(work, a.work(states[at]))
 		}
 	}
 	if err := a.keepSome(placesOf(failures), a.room*3/4, 2*spreadWork); err != nil {
@@ -87,6 +100,7 @@ func (p *Page) draw(from source, line *timeline, main, failures []landmark) (map
 	}
 	var spread []place
 	for _, at := range line.crests(min(mostSpread, min(a.room, spreadBytes)/bytes, spreadWork/work)) {
+		at = from.settle(at)
 		if _, done := a.kept[place{at, true}]; !done {
 			spread = append(spread, place{at: at})
 		}
@@ -150,9 +164,14 @@ func (p *Page) publish(a *album, marks []landmark) {
 			d.Landmarks = append(d.Landmarks, mark)
 		}
 	}
-	d.Stacks, p.Charted = a.packer.pack(&a.viewer.stacks), a.line.Points > 1
+	lives := a.source.lives()
+	table, keptLives := a.keepLives(lives, places)
+	d.Lives, d.Stacks, p.Charted = table, a.packer.pack(&a.viewer.stacks), a.line.Points > 1
 	p.note(slices.ContainsFunc(p.Opening.View.Holders, func(h holder) bool { return h.Name == inspect.UnknownSite }),
 		"A block has no stack if it was allocated before stacks were recorded.")
 	p.note(len(d.Landmarks) < len(marks), "To stay small, the page leaves out %d of its %d named moments.", len(marks)-len(d.Landmarks), len(marks))
-	p.note(len(places) < a.line.Points, "The page keeps the blocks of %s moments, each the fullest of its part of the chart. A click shows the nearest.", grouped(len(places)))
+	p.note(len(places) < a.line.Points, "The page keeps the blocks of %s moments, each the fullest of its part of the chart. A click shows the nearest or, once you zoom in, the buffers of its own event.",
+		grouped(len(places)))
+	p.note(keptLives < len(lives), "The page keeps the lives of %s of the %s buffers: the largest and the longest-lived of each part of the chart, and then those of its moments.",
+		grouped(keptLives), grouped(len(lives)))
 }

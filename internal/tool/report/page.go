@@ -16,7 +16,7 @@ import (
 var assets embed.FS
 
 // scripts are joined in this order, into one scope.
-var scripts = []string{"shared.js", "data.js", "plot.js", "timeline.js", "blocks.js", "map.js", "tables.js", "moments.js"}
+var scripts = []string{"shared.js", "data.js", "plot.js", "timeline.js", "lives.js", "sketch.js", "blocks.js", "map.js", "tables.js", "bookmark.js", "moments.js"}
 
 // Page is a report, ready to write.
 type Page struct {
@@ -46,6 +46,7 @@ type opening struct {
 type drawing struct {
 	Timeline  packed     `json:"timeline"`
 	Stacks    packed     `json:"stacks"`
+	Lives     packed     `json:"lives"`
 	Moments   []moment   `json:"moments"`   // in order of time
 	Landmarks []landmark `json:"landmarks"` // the page opens at the first
 }

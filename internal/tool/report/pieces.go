@@ -18,7 +18,7 @@ const (
 	sliverShare = 16000
 	// Slivers stay apart while the map has no more blocks than this.
 	fewBlocks = 4000
-	// The most that the sites of blocks may add to a moment.
+	// The most that sites may add to a moment, or to the lives.
 	siteBudget = 256 * units.KiB
 )
 
@@ -27,10 +27,13 @@ type piece struct {
 	size, live, pending, asked int64
 	blocks                     int // of a run
 	holder, site               int
+	holders                    int   // of a run: a bit for each
+	end                        int64 // of its last block, from the start of that block's segment
 
-	origin *snapshot.Origin
-	begins *snapshot.Segment // the last that begins in it
-	pin    int               // the site of the largest block in use there
+	address snapshot.Addr // of a block
+	origin  *snapshot.Origin
+	begins  *snapshot.Segment // the last that begins in it
+	pin     int               // the site of the largest block in use there
 }
 
 // pieces has a list for each field, which packs far better than a list of records.
@@ -41,7 +44,10 @@ type pieces struct {
 	Slack   []int64 `json:"slack"`
 	Blocks  []int   `json:"blocks"`
 	Holder  []int   `json:"holder"`
+	Holders []int   `json:"holders"`
 	Site    []int   `json:"site"`
+	Gap     []int64 `json:"gap"`
+	Life    []int   `json:"life"` // from that of the block in use before
 }
 
 // extent is a segment of the map. First and Address count from the one before, which packs better.
@@ -79,7 +85,7 @@ func cut(segments []snapshot.Segment, largestIdle int64, rank func(*snapshot.Ori
 			if b.Size <= 0 {
 				continue
 			}
-			p, sliver := piece{size: b.Size, begins: begins}, b.Size < least
+			p, sliver := piece{size: b.Size, end: int64(b.Addr-segments[i].Addr) + b.Size, address: b.Addr, begins: begins}, b.Size < least
 			begins = nil
 			switch b.State {
 			case snapshot.Live:
@@ -104,6 +110,7 @@ func cut(segments []snapshot.Segment, largestIdle int64, rank func(*snapshot.Ori
 
 // absorb leaves the run in the colour of what is largest when it joins.
 func (p *piece) absorb(next piece) {
+	p.holders, p.end = p.holders|1<<p.holder|1<<next.holder, next.end
 	if next.live+next.pending > p.live+p.pending {
 		p.holder = next.holder
 	}
@@ -148,27 +155,40 @@ func nameSites(cuts []piece, sites inspect.Sites) []string {
 		}
 	}
 	slices.SortFunc(wants, func(a, b wanted) int { return cmp.Compare(b.size, a.size) })
-	var names []string
-	numbers, spent := map[string]int{}, 0
+	var table siteTable
 	for _, w := range wants {
-		site := sites.Of(w.origin)
-		if numbers[site] == 0 && spent > siteBudget {
-			site = "(site left out, to keep the page small)"
-		}
-		if numbers[site] == 0 {
-			name := plain(site)
-			encoded, _ := json.Marshal(name) // any string can be
-			names, spent = append(names, name), spent+len(encoded)
-			numbers[site] = len(names)
-		}
-		*w.number = numbers[site]
+		*w.number = table.number(sites.Of(w.origin))
 	}
-	return names
+	return table.names
 }
 
-func columns(cuts []piece) (c pieces, extents []extent) {
-	var first int
+// siteTable numbers sites from 1. Once its budget is spent, new ones share a number.
+type siteTable struct {
+	names   []string
+	numbers map[string]int
+	spent   int
+}
+
+func (t *siteTable) number(site string) int {
+	if t.numbers == nil {
+		t.numbers = map[string]int{}
+	}
+	if t.numbers[site] == 0 && t.spent > siteBudget {
+		site = "(site left out, to keep the page small)"
+	}
+	if t.numbers[site] == 0 {
+		name := plain(site)
+		encoded, _ := json.Marshal(name) // any string can be
+		t.names, t.spent = append(t.names, name), t.spent+len(encoded)
+		t.numbers[site] = len(t.names)
+	}
+	return t.numbers[site]
+}
+
+func columns(cuts []piece, lifeAt map[snapshot.Addr]int) (c pieces, extents []extent) {
+	var first, life int
 	var address snapshot.Addr
+	var end int64
 	for i, p := range cuts {
 		var slack int64
 		if p.asked > 0 {
@@ -177,6 +197,15 @@ func columns(cuts []piece) (c pieces, extents []extent) {
 		c.Size, c.Idle, c.Pending = append(c.Size, p.size), append(c.Idle, p.size-p.live-p.pending), append(c.Pending, p.pending)
 		c.Slack, c.Blocks = append(c.Slack, slack), append(c.Blocks, p.blocks)
 		c.Holder, c.Site = append(c.Holder, p.holder), append(c.Site, p.site)
+		before := life
+		if p.blocks == 0 && p.holder > 0 {
+			life = lifeAt[p.address]
+		}
+		c.Life = append(c.Life, life-before)
+		if p.begins != nil {
+			end = 0
+		}
+		c.Holders, c.Gap, end = append(c.Holders, p.holders), append(c.Gap, p.end-p.size-end), p.end
 		if s := p.begins; s != nil {
 			e := extent{First: i - first, Address: uint64(s.Addr - address), Size: s.Size, Pages: s.Expandable, Private: s.Pool != [2]int64{}, Pin: p.pin}
 			if e.Used, e.Blocks, _ = pins(s); s.Stream != 0 {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/cualloc/cualloc/allocator"
+	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/format/trace"
 	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/tool/inspect"
@@ -14,13 +15,26 @@ import (
 )
 
 // replays is a [source] that plays a trace again, and looks at the allocator on the way.
+// A look merges the small blocks that wait for reuse, so after the first one of a visit, small
+// buffers may lie elsewhere than in the replay that gave the chart.
 type replays struct {
 	trace       *trace.Trace
 	real, roomy replay.Config
 	stopped     int // the point at which real fails and roomy takes over, or 0
+	tracker     *tracker
 }
 
 func (*replays) overhead() int { return 20 }
+
+func (s *replays) lives() []life { return s.tracker.lives }
+
+// settle passes the further lines of a call, all of whose buffers came with its first.
+func (s *replays) settle(at int) int {
+	for at < len(s.trace.Events) && s.trace.Events[at].Flags&line.Also != 0 {
+		at++
+	}
+	return at
+}
 
 func (s *replays) visit(places []place, see func(place, func() state)) error {
 	places = slices.Compact(slices.SortedFunc(slices.Values(places), place.compare))
@@ -39,18 +53,21 @@ func (s *replays) play(cfg replay.Config, places []place, see func(place, func()
 	if len(places) == 0 {
 		return nil
 	}
-	w := watcher{born: map[snapshot.Addr]kind{}, origins: map[kind]*snapshot.Origin{}}
+	w := watcher{born: map[snapshot.Addr]birth{}, origins: map[kind]*snapshot.Origin{}}
 	if s.trace.Steps > 0 {
 		w.step = 1
 	}
 	reach := func(at place) {
 		if len(places) > 0 && places[0] == at {
-			see(at, w.take)
+			see(at, func() state { return s.stateAt(at, &w) })
 			places = places[1:]
 		}
 	}
 	cfg.Initially = func(a *allocator.Allocator) {
 		w.allocator = a
+		if slices.ContainsFunc(a.Settings(), func(s allocator.Setting) bool { return s.Key == "debug" && s.Value == "True" }) {
+			w.guard = ledger.DriverAlignment
+		}
 		reach(place{at: 0})
 	}
 	cfg.Finally = func(*allocator.Allocator) error {
@@ -64,12 +81,30 @@ func (s *replays) play(cfg replay.Config, places []place, see func(place, func()
 	return err
 }
 
+func (s *replays) stateAt(at place, w *watcher) state {
+	taken := w.take(s.tracker)
+	if taken.roomy = s.stopped > 0 && at.at >= s.stopped && !at.final; taken.roomy {
+		for i := range taken.segments {
+			segment := &taken.segments[i]
+			segment.Blocks = slices.DeleteFunc(segment.Blocks, func(b snapshot.Block) bool { return b.State == snapshot.Idle })
+		}
+	}
+	return taken
+}
+
 // watcher names the blocks of a replay, which have no stacks, by their size and step.
 type watcher struct {
 	allocator *allocator.Allocator
-	step      int // 0 if the trace has none
-	born      map[snapshot.Addr]kind
+	step      int           // 0 if the trace has none
+	guard     snapshot.Addr // between a block and its buffer
+	born      map[snapshot.Addr]birth
 	origins   map[kind]*snapshot.Origin
+}
+
+// birth is of the latest buffer in a block.
+type birth struct {
+	kind
+	event int
 }
 
 // kind is what the blocks of one holder have in common.
@@ -83,22 +118,28 @@ func (w *watcher) follow(e replay.Entry) {
 	switch e.Op {
 	case line.Step:
 		w.step++
-	case line.Alloc, line.Growable:
-		w.born[snapshot.Addr(e.Address)] = kind{step: w.step, growable: e.Op == line.Growable}
+	case line.Alloc:
+		w.born[snapshot.Addr(e.Address)-w.guard] = birth{kind{step: w.step}, e.Index}
+	case line.Growable:
+		w.born[snapshot.Addr(e.Address)] = birth{kind{step: w.step, growable: true}, e.Index}
 	}
 }
 
-func (w *watcher) take() state {
+func (w *watcher) take(lives *tracker) state {
 	file, overflow := inspect.SplitOverflow(&snapshot.Snapshot{Segments: w.allocator.Snapshot().Segments})
 	file, sleeping := inspect.SplitSleeping(file)
+	lifeAt := map[snapshot.Addr]int{}
 	for _, segment := range file.Segments {
 		for i, b := range segment.Blocks {
 			if b.State != snapshot.Idle {
 				segment.Blocks[i].Origin = w.originOf(b)
+				if born, known := w.born[b.Addr]; known {
+					lifeAt[b.Addr] = lives.number(born.event)
+				}
 			}
 		}
 	}
-	s := stateOf(file.Segments)
+	s := stateOf(file.Segments, lifeAt)
 	if overflow != nil {
 		s.onHost = overflow.Allocated
 	}
@@ -109,7 +150,7 @@ func (w *watcher) take() state {
 }
 
 func (w *watcher) originOf(b snapshot.Block) *snapshot.Origin {
-	key := w.born[b.Addr] // unknown if guard bytes moved the address
+	key := w.born[b.Addr].kind
 	if !key.growable {
 		key.size = b.Requested
 	}

@@ -4,11 +4,12 @@
 // timeline and to a [source] of the segments at any point of it. The page keeps some of
 // those moments, each with its map, holders and waste worked out here, so the scripts
 // only draw. The named ones come first: the failure, the two peaks and the end.
+// Beside the moments it keeps the [life] of each buffer, which blocks name by its number.
 //
 // The page's size is bounded whatever the input: the timeline has a fixed number of
-// buckets, slivers of the map are merged, lists and strings are cut, and moments are kept
-// only while there is room. Text from the input passes through [plain] and then
-// html/template or textContent, and the page's policy admits only its own style and
+// buckets, slivers of the map are merged, lists and strings are cut, and moments and lives
+// are kept only while there is room. Text from the input passes through [plain] and
+// then html/template or textContent, and the page's policy admits only its own style and
 // script, and no network.
 package report
 
@@ -45,10 +46,15 @@ type state struct {
 	segments       []snapshot.Segment
 	totals         inspect.Totals
 	onHost, asleep int64 // allocated, and in none of the above
+	// lifeAt gives the number of the life in the block in use at an address, from 1, or 0.
+	lifeAt map[snapshot.Addr]int
+	// roomy says that it is from past a failure. Its segments then have only the blocks in
+	// use, since what is reserved with no limit says nothing about this device.
+	roomy bool
 }
 
-func stateOf(segments []snapshot.Segment) state {
-	return state{segments: segments, totals: inspect.Sum(segments)}
+func stateOf(segments []snapshot.Segment, lifeAt map[snapshot.Addr]int) state {
+	return state{segments: segments, totals: inspect.Sum(segments), lifeAt: lifeAt}
 }
 
 func (s state) idle() int64 { return s.totals.Reserved - s.totals.Active }
@@ -75,7 +81,9 @@ func (p *Page) showPeaks(line *timeline) {
 		{"Peak reserved", units.Format(reserved.reserved), "from the driver, at " + line.describe(reserved.at)},
 	}
 	if line.Stopped > 0 {
-		p.Figures[1].Detail = "from the driver, until the failure"
+		if p.Figures[1].Detail += ", before the failure"; live.at >= line.Stopped {
+			p.Figures[0].Detail += ", had there been room"
+		}
 	} else if reserved.reserved >= live.live && live.live > 0 {
 		p.Figures = append(p.Figures, figure{"Efficiency", percent(live.live, reserved.reserved), "peak live over peak reserved"})
 	}

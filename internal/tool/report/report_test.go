@@ -5,6 +5,7 @@ import (
 	"compress/zlib"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -73,6 +74,27 @@ func sums(v view) (size, used int64, blocks int) {
 	return size, used, blocks
 }
 
+// checkLives requires that each block names a life of its size that is live at a point, and
+// that together they are all that is.
+func checkLives(t *testing.T, v view, lives lifeTable, at int) {
+	t.Helper()
+	var number, born int
+	got, want := map[int]int64{}, map[int]int64{}
+	for i, size := range v.Pieces.Size {
+		if number += v.Pieces.Life[i]; v.Pieces.Idle[i] == 0 {
+			got[number] = size - v.Pieces.Slack[i]
+		}
+	}
+	for i, span := range lives.Span {
+		if born += int(lives.Born[i]); born <= at && (span < 0 || at < born+int(span)) {
+			want[i+1] = lives.Size[i]
+		}
+	}
+	if !maps.Equal(got, want) {
+		t.Fatalf("at point %d the map has the buffers %v, and the lives %v", at, got, want)
+	}
+}
+
 // Whether or not the trace fails, and past the failure too.
 func TestEveryMomentAgreesWithTheChart(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
@@ -98,6 +120,7 @@ func TestEveryMomentAgreesWithTheChart(t *testing.T) {
 		if line.Points != 401 || len(p.Drawing.Moments) < 401 || p.Failed != (line.Ceiling == 200*units.MiB) {
 			t.Errorf("%+v: %d points, %d moments and a ceiling of %d", cfg, line.Points, len(p.Drawing.Moments), line.Ceiling)
 		}
+		lives := unpack[lifeTable](t, p.Drawing.Lives)
 		for i, m := range p.Drawing.Moments {
 			v, at := unpack[view](t, m.View), m.At
 			if p.Failed && i == p.Drawing.Landmarks[0].Moment {
@@ -105,11 +128,19 @@ func TestEveryMomentAgreesWithTheChart(t *testing.T) {
 			} else if !p.Failed && v.Reserved != line.Reserved[at] {
 				t.Fatalf("%+v, %s: the map has %d reserved, and the chart %d", cfg, m.When, v.Reserved, line.Reserved[at])
 			}
+			checkLives(t, v, lives, at)
 			var held int64
 			for _, h := range v.Holders {
 				held += h.Bytes
 			}
-			if size, used, _ := sums(v); v.Live != line.Live[at] || size != v.Reserved || used != v.Active || held != v.Active {
+			mapped := v.Reserved
+			if v.Roomy {
+				mapped = v.Active
+			}
+			if v.Reserved > cfg.Capacity {
+				t.Fatalf("%+v, %s: %d bytes are reserved", cfg, m.When, v.Reserved)
+			}
+			if size, used, _ := sums(v); v.Live != line.Live[at] || size != mapped || used != v.Active || held != v.Active {
 				t.Fatalf("%+v, %s: the chart has %d live, the map %d of %d, and the holders %d: %+v", cfg, m.When, line.Live[at], used, size, held, v)
 			}
 		}
@@ -126,6 +157,18 @@ func TestARequestIsLiveOnlyIfItWasGranted(t *testing.T) {
 		if got := unpack[timeline](t, p.Drawing.Timeline).Live; !slices.Equal(got, want) {
 			t.Errorf("in %d bytes, the chart has %d; want %d", capacity, got, want)
 		}
+	}
+}
+
+func TestTheLivesOfCallsOfSeveralLines(t *testing.T) {
+	const text = "# cualloc trace, format 2\na 1 512 0 wait\na 2 1024 0 wait also\ngrowable 3 1073741824 0\nresize 3 4096\nresize 3 2048\nf 3\na 4 1099511627776 0 failed\nf 4\n"
+	p := ofText(t, text, replay.Config{Capacity: units.GiB})
+	lives := unpack[lifeTable](t, p.Drawing.Lives)
+	if !slices.Equal(lives.Size, []int64{512, 1024, 4096}) || !slices.Equal(lives.Span, []int32{-1, -1, 3}) {
+		t.Errorf("got %+v", lives)
+	}
+	if slices.ContainsFunc(p.Drawing.Moments, func(m moment) bool { return m.At == 1 }) {
+		t.Error("a moment is in the middle of a call")
 	}
 }
 
@@ -170,7 +213,7 @@ func TestTextStaysText(t *testing.T) {
 }
 
 func TestASnapshotIsShownAtItsPeakOrFailure(t *testing.T) {
-	const atPeak, atEnd, atFailure = "At the peak of live and of reserved memory", "When the snapshot was taken", "At the failure"
+	const atPeak, atEnd, atFailure = "At the peak of live memory", "When the snapshot was taken", "At the failure"
 	failing := func(size, free int64) func(*snapshot.Snapshot) {
 		return func(s *snapshot.Snapshot) {
 			s.History[0][5] = snapshot.Event{Action: snapshot.OutOfMemory, Size: size * units.MiB, Free: free * units.MiB}

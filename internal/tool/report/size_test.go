@@ -5,6 +5,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -38,6 +39,32 @@ func TestACrowdedMapLosesNothing(t *testing.T) {
 	}
 	if size, used, blocks := sums(v); size != want || used != want || held != want || blocks != 200_000 || len(v.Pieces.Size) < 28_000 {
 		t.Errorf("%d bytes, %d live and %d held in %d blocks and %d pieces; want %d", size, used, held, blocks, len(v.Pieces.Size), want)
+	}
+}
+
+func TestEveryStretchKeepsItsLeadingLives(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 6))
+	const count = 200_000
+	lives := make([]life, count)
+	for i := range lives {
+		// Sizes grow, so the largest of the first stretch is smaller than all of the last.
+		lives[i] = life{born: int32(i), freed: int32(i + 1 + random.IntN(1000)), size: int64(i)<<20 + random.Int64N(1<<30), address: snapshot.Addr(random.Uint64())}
+	}
+	a := album{line: &timeline{Points: 2 * count}}
+	table, kept := a.keepLives(lives, nil)
+	if table.size() > livesBudget || table.size() < livesBudget/2 || kept == count {
+		t.Fatalf("%d lives take %d bytes", kept, table.size())
+	}
+	addresses := map[string]bool{}
+	for _, address := range unpack[lifeTable](t, table).Address {
+		addresses[address] = true
+	}
+	for stretch := range slices.Chunk(lives, 1000) {
+		largest := slices.MaxFunc(stretch, func(a, b life) int { return cmp.Compare(a.size, b.size) })
+		longest := slices.MaxFunc(stretch, func(a, b life) int { return cmp.Compare(a.freed-a.born, b.freed-b.born) })
+		if !addresses[hex(largest.address)] || !addresses[hex(longest.address)] {
+			t.Fatalf("%+v or %+v is left out", largest, longest)
+		}
 	}
 }
 

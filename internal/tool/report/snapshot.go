@@ -27,7 +27,7 @@ func OfSnapshot(name string, w *workload.Workload) (*Page, error) {
 	end := landmark{Name: "End", Title: "When the snapshot was taken", place: place{len(r.events), true}}
 	marks, failures := []landmark{end}, r.failures()
 	if r.allocates {
-		marks = append(peakLandmarks(line), end)
+		marks = append(peakLandmarks(r, line), end)
 	}
 	count := len(failures)
 	marks, earlier := p.withFailures(marks, count, func(i int) (place, string) {
@@ -53,7 +53,7 @@ func OfSnapshot(name string, w *workload.Workload) (*Page, error) {
 			return nil, err
 		}
 	case r.allocates:
-		p.diagnose(line, states[place{at: line.peakReserved.at}])
+		p.diagnose(line, states[fullest(r, line)])
 	default:
 		p.diagnoseEnd(states[end.place])
 	}
@@ -145,13 +145,48 @@ func describeRequest(e snapshot.Event) string {
 // overhead is a pass over the history, which is far quicker for each event than drawing a block.
 func (r *recording) overhead() int { return len(r.events) / 100 }
 
+// settle passes the second event of a free that waited for nothing. Between the two, its block
+// would seem to wait for another stream.
+func (r *recording) settle(at int) int {
+	if at > 0 && at < len(r.events) {
+		last, next := r.events[at-1], r.events[at]
+		if last.Action == snapshot.FreeRequested && next.Action == snapshot.FreeCompleted && last.Addr == next.Addr {
+			return at + 1
+		}
+	}
+	return at
+}
+
+func (r *recording) lives() []life {
+	lives := make([]life, 0, len(r.Lives))
+	for _, l := range r.Lives {
+		freed := int32(never)
+		if l.Freed != inspect.Never {
+			freed = l.Freed + 1
+		}
+		lives = append(lives, life{born: l.Born + 1, freed: freed, size: l.Requested, address: l.Addr, origin: l.Origin})
+	}
+	return lives
+}
+
+// livesAfter numbers the lives that have a block after n events.
+func (r *recording) livesAfter(n int) map[snapshot.Addr]int {
+	numbers := map[snapshot.Addr]int{}
+	for i := 0; i < len(r.Lives) && int(r.Lives[i].Born) < n; i++ {
+		if l := &r.Lives[i]; int(l.Done) >= n {
+			numbers[l.Addr] = i + 1
+		}
+	}
+	return numbers
+}
+
 func (r *recording) visit(places []place, see func(place, func() state)) error {
 	for _, at := range places {
 		see(at, func() state {
 			if at.final {
-				return stateOf(r.Final)
+				return stateOf(r.Final, r.livesAfter(len(r.Events)+1)) // and all that the history missed
 			}
-			return stateOf(r.At(at.at))
+			return stateOf(r.At(at.at), r.livesAfter(at.at))
 		})
 	}
 	return nil

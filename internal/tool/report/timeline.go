@@ -25,7 +25,8 @@ type timeline struct {
 	Stopped int `json:"stopped"`
 
 	stepEnds               []int // the last point of each step
-	peakLive, peakReserved point
+	peakLive, peakReserved point // the first to reach each
+	fullest                point // of those with the most reserved, the one with the most live
 }
 
 type point struct {
@@ -51,22 +52,29 @@ func (t *timeline) add(reserved, live int64) {
 	if live > t.peakLive.live {
 		t.peakLive = p
 	}
-	// Reserved bytes stay at their peak for long. The fullest of those points says most.
-	if most := t.peakReserved; reserved > most.reserved || reserved == most.reserved && live > most.live {
-		t.peakReserved = p
+	if reserved > t.peakReserved.reserved {
+		t.peakReserved, t.fullest = p, p
+	} else if reserved == t.fullest.reserved && live > t.fullest.live {
+		t.fullest = p
 	}
 }
 
 // endStep ends a step with the latest point.
 func (t *timeline) endStep() { t.stepEnds, t.Stepped = append(t.stepEnds, t.Points-1), true }
 
+// stepAt returns the step of a point, from 1.
+func (t *timeline) stepAt(at int) int {
+	ended, _ := slices.BinarySearch(t.stepEnds, at)
+	return ended + 1
+}
+
 // describe names a point by the event that led to it, counted from 0 as in replay's log.
 func (t *timeline) describe(at int) string {
-	switch ended, _ := slices.BinarySearch(t.stepEnds, at); {
+	switch {
 	case at == 0:
 		return "the start"
 	case t.Stepped:
-		return fmt.Sprintf("event %s, step %s", grouped(at-1), grouped(ended+1))
+		return fmt.Sprintf("event %s, step %s", grouped(at-1), grouped(t.stepAt(at)))
 	}
 	return "event " + grouped(at-1)
 }

@@ -26,13 +26,17 @@ func OfTrace(name string, t *trace.Trace, cfg replay.Config) (*Page, error) {
 		p.Source = describeReplay(t, cfg, a.Settings())
 		return nil
 	}
-	meter := granted{events: t.Events}
-	r, err := replay.Run(t, first, func(e replay.Entry) { line.follow(e.Op, e.Reserved, meter.live(e)) })
+	meter, from := granted{events: t.Events}, &replays{trace: t, tracker: newTracker(t)}
+	r, err := replay.Run(t, first, func(e replay.Entry) {
+		live, grown := meter.live(e)
+		line.follow(e.Op, e.Reserved, live)
+		from.tracker.follow(e, grown)
+	})
 	if err != nil {
 		return nil, err
 	}
 	cfg.Logger = nil // the first replay gave the warnings
-	from := &replays{trace: t, real: cfg}
+	from.real = cfg
 	if r.OOM != nil {
 		if err := p.continuePast(r, from, line); err != nil {
 			return nil, err
@@ -40,7 +44,7 @@ func OfTrace(name string, t *trace.Trace, cfg replay.Config) (*Page, error) {
 	}
 	line.Ceiling = ceiling(r)
 
-	marks := peakLandmarks(line)
+	marks := peakLandmarks(from, line)
 	if r.OOM == nil {
 		marks = append(marks, landmark{Name: "End", Title: "At the end", place: place{at: line.Points - 1}})
 	}
@@ -60,7 +64,7 @@ func OfTrace(name string, t *trace.Trace, cfg replay.Config) (*Page, error) {
 			return nil, err
 		}
 	} else {
-		p.diagnose(line, states[place{at: line.peakReserved.at}])
+		p.diagnose(line, states[fullest(from, line)])
 	}
 	p.showOverflow(r.Stats.Overflow.ReservedBytes.Peak)
 	for _, d := range r.Departures {
@@ -95,8 +99,9 @@ func (p *Page) continuePast(failed *replay.Result, s *replays, line *timeline) (
 	s.roomy.Capacity, s.roomy.Outside = replay.MaxCapacity, 0
 	meter := granted{events: s.trace.Events}
 	rest, err := replay.Run(s.trace, s.roomy, func(e replay.Entry) {
-		if live := meter.live(e); e.Index >= failed.Events {
+		if live, grown := meter.live(e); e.Index >= failed.Events {
 			line.follow(e.Op, 0, live)
+			s.tracker.follow(e, grown)
 		}
 	})
 	if err != nil {

@@ -18,6 +18,7 @@ type view struct {
 	Active   int64 `json:"active"`
 	OnHost   int64 `json:"onHost"`
 	Asleep   int64 `json:"asleep"`
+	Roomy    bool  `json:"roomy,omitempty"`
 
 	Holders []holder `json:"holders,omitempty"`
 	Waste   []cause  `json:"waste,omitempty"`
@@ -50,17 +51,20 @@ type viewer struct {
 }
 
 func (w *viewer) view(s state) view {
-	v := view{Reserved: s.totals.Reserved, Live: s.totals.Requested, Active: s.totals.Active, OnHost: s.onHost, Asleep: s.asleep, SegmentCount: s.totals.Segments}
-	for _, c := range inspect.WasteOf(withoutOrigins(s.segments)).Causes() {
-		if c.Bytes > 0 {
-			v.Waste = append(v.Waste, cause{c.Name, c.Meaning, c.Bytes})
+	v := view{Live: s.totals.Requested, Active: s.totals.Active, OnHost: s.onHost, Asleep: s.asleep, Roomy: s.roomy}
+	if !s.roomy {
+		v.Reserved, v.SegmentCount = s.totals.Reserved, s.totals.Segments
+		for _, c := range inspect.WasteOf(withoutOrigins(s.segments)).Causes() {
+			if c.Bytes > 0 {
+				v.Waste = append(v.Waste, cause{c.Name, c.Meaning, c.Bytes})
+			}
 		}
 	}
 	var rows map[string]int
 	v.Holders, rows = w.holders(s.segments)
 	cuts := cut(s.segments, s.totals.LargestIdle, func(o *snapshot.Origin) int { return rows[w.sites.Of(o)] })
 	v.Sites = nameSites(cuts, w.sites)
-	v.Pieces, v.Segments = columns(cuts)
+	v.Pieces, v.Segments = columns(cuts, s.lifeAt)
 	return v
 }
 

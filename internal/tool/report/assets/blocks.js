@@ -10,11 +10,23 @@ function largestIdle({ pieces: { size, idle, blocks } }) {
 }
 
 /**
+ * @param {View} view
+ * @param {number} index Of a piece that is one block.
+ */
+function addressOf({ pieces: { size, gap }, segments = [] }, index) {
+  const segment = /** @type {Segment} */ (segments.findLast(({ first }) => first <= index));
+  let offset = -size[index];
+  for (let i = segment.first; i <= index; i++) offset += gap[i] + size[i];
+  return BigInt(segment.address) + BigInt(offset);
+}
+
+/**
  * Returns lines, of which the first is a heading.
  * @param {View} view
  * @param {number} index Of a piece.
  */
-function describePiece({ pieces, segments = [], sites = [] }, index) {
+function describePiece(view, index) {
+  const { pieces, segments = [], sites = [] } = view;
   const [size, idle, pending, slack] = [pieces.size, pieces.idle, pieces.pending, pieces.slack].map((list) => list[index]);
   if (pieces.blocks[index]) {
     const parts = Object.entries({ live: size - idle - pending, pending, idle }).filter(([, bytes]) => bytes > 0);
@@ -31,7 +43,9 @@ function describePiece({ pieces, segments = [], sites = [] }, index) {
   } else if (idle) {
     lines.push(describePins(segment, sites));
   }
-  const place = [`In ${segment.pages ? "pages" : "a segment"} of ${formatSize(segment.size)} at ${segment.address}`];
+  if (view.roomy || view.sketch) return lines; // it has no segments of this device
+  const address = `0x${addressOf(view, index).toString(16)}`;
+  const place = [`At ${address}, in ${segment.pages ? "pages" : "a segment"} of ${formatSize(segment.size)}${segment.address === address ? "" : ` at ${segment.address}`}`];
   if (segment.stream) place.push(`stream ${segment.stream}`);
   if (segment.private) place.push("private pool");
   return [...lines, place.join(", ")];

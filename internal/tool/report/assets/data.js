@@ -32,6 +32,8 @@
  * @property {number} active In blocks that are live or pending.
  * @property {number} onHost
  * @property {number} asleep
+ * @property {boolean} [roomy] It is past a failure, and has only the blocks in use.
+ * @property {boolean} [sketch] It is made from the lives, and has only the buffers that are live.
  * @property {Holder[]} [holders]
  * @property {{name: string, meaning: string, bytes: number}[]} [waste]
  * @property {number} segmentCount
@@ -46,7 +48,10 @@
  * @property {number[]} slack What a block has beyond its request.
  * @property {number[]} blocks How many are in a run, or 0.
  * @property {number[]} holder Its entry in `holders`, from 1, or 0.
+ * @property {number[]} holders Of a run: a bit for each of those entries.
  * @property {number[]} site Its entry in `sites`, from 1, or 0.
+ * @property {number[]} gap What lies between it and the piece before, or the start of its segment.
+ * @property {number[]} life The number of its buffer, if it is one block in use; packed, from that of the one before.
  *
  * @typedef {object} Segment
  * @property {number} first The piece in which it begins.
@@ -73,9 +78,22 @@
  * @property {number} [stack] Its entry in `stacks`, from 1.
  * @property {number} [others] How many it stands for, if it is the rest.
  *
+ * @typedef {object} LifeTable Buffers in order of birth: a list for each field.
+ * @property {number} total How many there were, kept or not.
+ * @property {boolean} traced Whether they are of a trace, whose holders are sizes and steps.
+ * @property {number[]} number Among all of those, from 1; packed, from that of the one before.
+ * @property {number[]} born The first point at which it is live; packed, from that of the one before.
+ * @property {number[]} span For how many points, or -1 if it is never freed.
+ * @property {number[]} step That of its birth.
+ * @property {number[]} size As requested.
+ * @property {string[]} address In hexadecimal.
+ * @property {number[]} site Its entry in `sites`, from 1, or 0.
+ * @property {number[]} stack Its entry in `stacks`, from 1, or 0.
+ * @property {string[]} sites
+ *
  * @typedef {{program?: number[], library?: number[]}} Stack Indexes of frames, innermost first.
  * @typedef {{frames: string[], stacks: Stack[]}} Stacks
- * @typedef {{timeline: string, stacks: string, moments: Moment[], landmarks: Landmark[]}} Drawing
+ * @typedef {{timeline: string, stacks: string, lives: string, moments: Moment[], landmarks: Landmark[]}} Drawing
  */
 
 /** @type {Drawing} */
@@ -92,6 +110,12 @@ function unpack(packed) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
 }
 
+/** @param {number[]} steps */
+function runningSums(steps) {
+  let sum = 0;
+  return steps.map((step) => (sum += step));
+}
+
 /**
  * Packed, a segment's place and address count from those of the one before.
  * @param {Moment} moment
@@ -99,6 +123,7 @@ function unpack(packed) {
  */
 async function unpackView(moment) {
   const view = await unpack(moment.view);
+  view.pieces.life = runningSums(view.pieces.life ?? []);
   let [first, address] = [0, 0n];
   for (const segment of view.segments ?? []) {
     segment.first = first += segment.first;
@@ -108,10 +133,14 @@ async function unpackView(moment) {
 }
 
 /**
- * Returns the index of the moment nearest to a point, the later of two.
+ * Returns the index of the moment nearest to a point, the later of two. It is in a window
+ * of points if any is.
  * @param {number} point
  */
-function nearestMoment(point) {
-  const distance = (/** @type {number} */ i) => Math.abs(drawing.moments[i].at - point);
+function nearestMoment(point, from = 0, to = Infinity) {
+  const distance = (/** @type {number} */ i) => {
+    const { at } = drawing.moments[i];
+    return Math.abs(at - point) + (at < from || at >= to ? to - from : 0);
+  };
   return drawing.moments.reduce((best, _, i) => (distance(i) <= distance(best) ? i : best), 0);
 }

@@ -2,15 +2,17 @@
 // The map: all pieces end to end, wrapped into rows of equal bytes.
 
 const mapRows = 20;
-const rowGap = 4;
+/** The least width, in pixels, of a block that is lit. */
+const litWidth = 3;
 
 /**
  * `show` takes a moment and the colour of each of its holders. `light` dims all but one
  * holder, counted from 1, or with 0 none.
  * @param {HTMLCanvasElement} canvas
+ * @param {(view: View, piece: number) => Node[]} follow Hears of the piece that is chosen, or -1, and tells its life.
  * @returns {{show: (view: View, colours: number[]) => void, light: (holder: number) => void}}
  */
-function startMap(canvas) {
+function startMap(canvas, follow) {
   /** @type {View | undefined} */
   let view;
   /** @type {number[]} */
@@ -18,7 +20,8 @@ function startMap(canvas) {
   let starts = [0];
   let rowBytes = 1;
   const count = () => starts.length - 1;
-  const rowPitch = () => (canvas.clientHeight + rowGap) / mapRows;
+  const rowGap = () => Math.min(4, Math.floor(canvas.clientHeight / 75));
+  const rowPitch = () => (canvas.clientHeight + rowGap()) / mapRows;
   let pointed = -1;
   let chosen = -1;
   let litHolder = 0;
@@ -33,10 +36,11 @@ function startMap(canvas) {
   function boxes(from, to, width, pitch) {
     /** @type {[number, number, number, number][]} */
     const list = [];
+    const height = Math.round(pitch - rowGap());
     for (let row = Math.floor(from / rowBytes); row * rowBytes < to; row++) {
       const left = Math.max(0, from / rowBytes - row);
       const right = Math.min(1, to / rowBytes - row);
-      list.push([left * width, Math.round(row * pitch), (right - left) * width, Math.round(pitch - rowGap)]);
+      list.push([left * width, Math.round(row * pitch), (right - left) * width, height]);
     }
     return list;
   }
@@ -84,6 +88,22 @@ function startMap(canvas) {
       pen.globalAlpha = gap ? 1 : 0.45;
       pen.fillRect(Math.round(x) - (gap ? 1 : 0), y, gap ? 2 : 1, height);
     });
+
+    // A holder's blocks may be far thinner than a pixel, or merged with those of others.
+    if (!litHolder) return;
+    pen.globalAlpha = 1;
+    /** @type {[number, number, number, number][]} */
+    const marks = [];
+    pieces.holder.forEach((holder, i) => {
+      const wide = holder === litHolder && pieces.size[i] - pieces.idle[i] >= 2 * litWidth * pixel;
+      if (wide || (holder !== litHolder && !(pieces.holders[i] & (1 << litHolder)))) return;
+      const [[x, y, , height]] = boxes(starts[i], starts[i] + pixel, width, pitch);
+      marks.push([Math.max(2, Math.min(Math.round(x), width - litWidth - 2)), y, litWidth, height]);
+    });
+    pen.fillStyle = colour("ink");
+    for (const [x, y, w, h] of marks) pen.fillRect(x - 2, y - 2, w + 4, h + 4);
+    pen.fillStyle = palette[litHolder - 1];
+    for (const mark of marks) pen.fillRect(...mark);
   }
 
   const repaint = keepPainted(canvas, (pen, width, height) => {
@@ -102,11 +122,14 @@ function startMap(canvas) {
   /** @param {number} index Of a piece, or -1 for none. */
   function choose(index) {
     chosen = index;
-    if (index < 0 || !view) {
-      byId("block").replaceChildren("Segments run by address, with gaps between them. Area is bytes. Choose a block, or a holder to see where its blocks are.");
+    if (!view) return;
+    const life = follow(view, index);
+    if (index < 0) {
+      const order = view.sketch ? "Buffers run from the oldest. " : view.roomy ? "" : "Segments run by address, with gaps between them. ";
+      byId("block").replaceChildren(`${order}Area is bytes. Choose a block to see its life, or a holder to see where its blocks are.`);
     } else {
       const [heading, ...lines] = describePiece(view, index);
-      byId("block").replaceChildren(element("b", "", heading), ...lines.map((line) => element("div", "", line)));
+      byId("block").replaceChildren(element("b", "", heading), ...lines.map((line) => element("div", "", line)), ...life);
     }
     repaint();
   }
@@ -145,14 +168,14 @@ function startMap(canvas) {
     event.preventDefault();
     choose(index);
   });
-  byId("largest-idle").addEventListener("click", () => view && choose(largestIdle(view)));
+  onPress("largest-idle", () => view && choose(largestIdle(view)));
 
   return {
     show(next, nextColours) {
       [view, colours, starts, layerKey, pointed] = [next, nextColours, [0], "", -1];
       for (const size of view.pieces.size ?? []) starts.push(starts[count()] + size);
       rowBytes = starts[count()] / mapRows;
-      byId("largest-idle").toggleAttribute("disabled", largestIdle(view) < 0);
+      setOff("largest-idle", largestIdle(view) < 0);
       choose(-1);
     },
     light(holder) {

@@ -3,7 +3,8 @@
 
 const margin = { left: 58, right: 8, top: 22, bottom: 42 };
 
-/** @typedef {{from: number, to: number, at: number, live: number, floor: number, reserved: number, step: number}} Extremes */
+/** @typedef {{from: number, to: number}} Stretch Points, of which the last is not included. */
+/** @typedef {{from: number, to: number, at: number, live: number, floor: number, reserved: number}} Extremes */
 
 class Plot {
   /**
@@ -18,6 +19,7 @@ class Plot {
     this.to = line.points;
     // Each painting sets these.
     this.width = this.height = this.most = 1;
+    this.dotted = false;
   }
 
   /** @param {number} point */
@@ -43,7 +45,7 @@ class Plot {
    * @returns {Extremes}
    */
   extremes(first, last) {
-    const { width, points, live, floor, reserved, offset, step } = this.line;
+    const { width, points, live, floor, reserved, offset } = this.line;
     const [begin, end] = [Math.floor(first / width), Math.floor(last / width) + 1];
     let [crest, least, most] = [begin, Infinity, 0];
     for (let i = begin; i < end; i++) {
@@ -52,7 +54,7 @@ class Plot {
       most = Math.max(most, reserved[i]);
     }
     const to = Math.min(end * width, points);
-    return { from: begin * width, to, at: crest * width + offset[crest], live: live[crest], floor: least, reserved: most, step: step[crest] };
+    return { from: begin * width, to, at: crest * width + offset[crest], live: live[crest], floor: least, reserved: most };
   }
 
   /**
@@ -69,8 +71,9 @@ class Plot {
   /**
    * @param {CanvasRenderingContext2D} pen
    * @param {number} chosen The point whose moment is shown.
+   * @param {Stretch} [life] Of the buffer that is chosen.
    */
-  paint(pen, chosen) {
+  paint(pen, chosen, life) {
     this.width = Math.max(1, this.canvas.clientWidth - margin.left - margin.right);
     this.height = this.canvas.clientHeight - margin.top - margin.bottom;
     const all = this.extremes(this.from, this.to - 1);
@@ -83,7 +86,46 @@ class Plot {
     this.paintAxes(pen);
     this.paintAreas(pen);
     if (this.line.stepped) this.paintSteps(pen);
+    if (life) this.paintLife(pen, life);
+    this.paintMoments(pen);
     this.paintMarks(pen, ceiling, chosen);
+  }
+
+  /**
+   * Shades the points at which a buffer is live, under a bar that ends where the life does.
+   * @param {CanvasRenderingContext2D} pen
+   * @param {Stretch} life
+   */
+  paintLife(pen, { from, to }) {
+    if (to <= this.from || from >= this.to) return;
+    const left = Math.round(this.xOf(Math.max(from, this.from)));
+    const width = Math.max(3, Math.round(this.xOf(Math.min(to, this.to))) - left);
+    pen.fillStyle = colour("life");
+    pen.globalAlpha = 0.16;
+    pen.fillRect(left, margin.top, width, this.height);
+    pen.globalAlpha = 1;
+    pen.fillRect(left, margin.top, width, 4);
+    if (from >= this.from) pen.fillRect(left, margin.top, 1, this.height);
+    if (to <= this.to) pen.fillRect(left + width - 1, margin.top, 1, this.height);
+  }
+
+  /**
+   * Puts a dot on each moment that can be picked, unless they are too close to miss.
+   * @param {CanvasRenderingContext2D} pen
+   */
+  paintMoments(pen) {
+    const kept = drawing.moments.filter(({ at }) => at >= this.from && at < this.to);
+    this.dotted = kept.length * 8 < this.width && kept.length < this.to - this.from;
+    if (!this.dotted) return;
+    pen.fillStyle = colour("card");
+    pen.strokeStyle = colour("ink");
+    pen.lineWidth = 1.5;
+    for (const { at } of kept) {
+      pen.beginPath();
+      pen.arc(this.xOf(at + 0.5), this.yOf(0), 3, 0, 2 * Math.PI);
+      pen.fill();
+      pen.stroke();
+    }
   }
 
   /** @param {CanvasRenderingContext2D} pen */

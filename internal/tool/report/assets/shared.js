@@ -25,6 +25,11 @@ function countOf(n, noun) {
   return `${formatCount(n)} ${noun}${n === 1 ? "" : "s"}`;
 }
 
+/** @param {string} text */
+function capitalized(text) {
+  return text[0].toUpperCase() + text.slice(1);
+}
+
 /** @param {string} id */
 function byId(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
@@ -42,6 +47,23 @@ function element(tag, className, ...children) {
   if (className) made.className = className;
   made.append(...children);
   return made;
+}
+
+/**
+ * Marks a button that has nothing to do. One that is truly disabled would drop the focus.
+ * @param {string} id
+ * @param {boolean} off
+ */
+function setOff(id, off) {
+  byId(id).ariaDisabled = String(off);
+}
+
+/**
+ * @param {string} id Of a button.
+ * @param {() => void} act Runs unless the button is off.
+ */
+function onPress(id, act) {
+  byId(id).addEventListener("click", () => byId(id).ariaDisabled === "true" || act());
 }
 
 /** @param {string} name A colour of the style sheet. */

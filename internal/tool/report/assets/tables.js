@@ -42,6 +42,21 @@ function showWaste({ waste = [], reserved }) {
 }
 
 /**
+ * Lists the frames of the program, and then offers those of its libraries.
+ * @param {Stacks} all
+ * @param {number} number Of a stack, from 1.
+ * @param {string} whose Names the library frames.
+ * @param {Set<number>} [forks] The depths to stress.
+ */
+function listFrames({ frames, stacks }, number, whose, forks) {
+  /** @type {(indexes: number[], stressed?: Set<number>) => HTMLElement} */
+  const list = (indexes, stressed) => element("ol", "frames", ...indexes.map((frame, depth) => element("li", stressed?.has(depth) ? "fork" : "", ...setSite(frames[frame], false))));
+  const { program, library } = stacks[number - 1];
+  const own = list(program ?? library ?? [], forks);
+  return program && library ? [own, element("details", "library", element("summary", "", whose), list(library))] : [own];
+}
+
+/**
  * Lists callers by share. Each is named by the frames where it parts from the others.
  * @param {Holder} holder
  * @param {Stacks} all
@@ -55,11 +70,8 @@ function listCallers({ callers = [], bytes: whole }, { frames, stacks }) {
     const route = routes[i];
     const forks = new Set(routes.filter((other) => other.length).map((other) => route.findIndex((frame, depth) => frame !== other[depth])));
     const via = route.filter((_, depth) => forks.has(depth)).flatMap((frame, n) => [n ? " ← " : ", via ", ...setSite(frames[frame], true)]);
-    /** @type {(list: number[]) => HTMLElement} */
-    const listFrames = (list) => element("ol", "", ...list.map((frame, depth) => element("li", list === route && forks.has(depth) ? "fork" : "", ...setSite(frames[frame], false))));
-    const details = element("details", "caller", element("summary", "", ...share, ...via), listFrames(route));
-    const { program, library } = stacks[stack - 1];
-    if (program && library) details.append(element("details", "", element("summary", "", "The library frames of its largest block"), listFrames(library)));
+    const lists = listFrames({ frames, stacks }, stack, "The library frames of its largest block", forks);
+    const details = element("details", "caller", element("summary", "", ...share, ...via), ...lists);
     details.open = callers.length === 1;
     return details;
   });

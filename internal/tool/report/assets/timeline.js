@@ -2,28 +2,34 @@
 // The chart of reserved against live bytes: its tip, its zoom and the choice of a moment.
 
 /**
- * Returns a function that marks a moment as the one shown.
  * @param {HTMLCanvasElement} canvas
  * @param {Timeline} line
- * @param {(moment: number, asked?: number) => void} choose Gets the point that was asked for.
- * @returns {(moment: number) => void}
+ * @param {Lives} lives
+ * @param {(moment: number, asked?: number, exactly?: boolean) => void} choose Gets the point that was asked for, and whether to sketch it.
+ * @param {(range: Stretch) => void} moved Hears of each change of the window.
  */
-function startTimeline(canvas, line, choose) {
+function startTimeline(canvas, line, lives, choose, moved) {
   const plot = new Plot(canvas, line);
   const pan = /** @type {HTMLInputElement} */ (byId("pan"));
   const narrowest = Math.min(line.points, 12 * line.width);
   const { moments } = drawing;
   let chosen = 0;
+  let shown = 0; // its point
   /** @type {Extremes | undefined} */
   let pointed;
   /** @type {{from: number, to: number} | undefined} In pixels. */
   let drag;
+  /** @type {Stretch | undefined} */
+  let life;
 
   const span = () => plot.to - plot.from;
+  const inView = (/** @type {number} */ at) => at >= plot.from && at < plot.to;
   const dragged = () => drag !== undefined && Math.abs(drag.to - drag.from) > 8;
 
   const repaint = keepPainted(canvas, (pen) => {
-    plot.paint(pen, moments[chosen].at);
+    plot.paint(pen, shown, life);
+    byId("kept").classList.toggle("unused", !plot.dotted);
+    byId("span").classList.toggle("unused", !life);
     pen.fillStyle = colour("ink");
     if (drag && dragged()) {
       pen.globalAlpha = 0.15;
@@ -44,10 +50,12 @@ function startTimeline(canvas, line, choose) {
     plot.from = Math.max(0, Math.min(line.points - points, Math.round(from)));
     plot.to = plot.from + points;
     const whole = points === line.points;
+    if (whole && document.activeElement === pan) canvas.focus();
     Object.assign(pan, { hidden: whole, max: line.points - points, step: "any", value: plot.from });
     byId("window").textContent = whole ? "" : describePoints(plot.from, plot.to);
-    byId("zoom-in").toggleAttribute("disabled", points === narrowest);
-    for (const id of ["zoom-out", "zoom-all"]) byId(id).toggleAttribute("disabled", whole);
+    setOff("zoom-in", points === narrowest);
+    for (const id of ["zoom-out", "zoom-all"]) setOff(id, whole);
+    moved({ from: plot.from, to: plot.to });
     pointed = undefined;
     tip.hidden = true;
     repaint();
@@ -58,21 +66,33 @@ function startTimeline(canvas, line, choose) {
    * @param {number} factor
    */
   function zoom(factor) {
-    const { at } = moments[chosen];
-    const centre = at >= plot.from && at < plot.to ? at + 0.5 : plot.from + span() / 2;
+    const centre = inView(shown) ? shown + 0.5 : plot.from + span() / 2;
     show(centre - span() / factor / 2, span() / factor);
   }
 
   /** @param {PointerEvent} event */
   const under = (event) => plot.under(event.offsetX, event.pointerType === "touch" ? 10 : 4);
 
+  /**
+   * Returns the kept moment for a click, and whether it is so far that a sketch of the point is better.
+   * @param {Extremes} under
+   */
+  function target({ from, to, at }) {
+    const failure = drawing.landmarks.find(({ failed, moment }) => failed && moments[moment].at >= from && moments[moment].at < to);
+    const moment = failure?.moment ?? nearestMoment(at, plot.from, plot.to);
+    const far = !failure && plot.dotted && Math.abs(plot.xOf(moments[moment].at) - plot.xOf(at)) > 8;
+    return { moment, sketch: far && lives.liveAt(at) !== undefined };
+  }
+
   /** @param {PointerEvent} event */
   function point(event) {
     if (drag) drag.to = event.offsetX;
-    const { from, to, at, live, reserved, step } = (pointed = under(event));
+    const { from, to, at, live, reserved } = (pointed = under(event));
     const most = to - from > 1 ? " at most" : "";
-    const lines = [`${formatSize(live)} live`, describePoints(at, at + 1) + (line.stepped && at > 0 ? `, step ${formatCount(step)}` : "")];
+    const lines = [`${formatSize(live)} live`, capitalized(describeCrest(line, at))];
     lines.push(line.stopped && at >= line.stopped ? "had there been room" : `${formatSize(reserved)} reserved${most}`);
+    const { moment, sketch } = target(pointed);
+    if (!sketch && moments[moment].at !== at) lines.push(`The nearest moment kept is ${moments[moment].when}`);
     showTip(event.clientX, event.clientY, lines);
     repaint();
   }
@@ -96,10 +116,9 @@ function startTimeline(canvas, line, choose) {
     const zooms = dragged();
     drag = undefined;
     if (zooms) return show(first, last + 1 - first);
-    const { from, to, at } = under(event);
-    const failure = drawing.landmarks.find(({ failed, moment }) => failed && moments[moment].at >= from && moments[moment].at < to);
-    if (failure) choose(failure.moment);
-    else choose(nearestMoment(at), at);
+    const clicked = under(event);
+    const { moment, sketch } = target(clicked);
+    choose(moment, clicked.at, sketch);
   });
   canvas.addEventListener("wheel", (event) => {
     if (!event.ctrlKey && !event.metaKey) return; // as a pinch on a touchpad also sets it
@@ -113,8 +132,8 @@ function startTimeline(canvas, line, choose) {
    * @param {number} share
    */
   function move(share) {
-    const nearest = nearestMoment(moments[chosen].at + share * span());
-    choose(share > 0 ? Math.max(nearest, chosen + 1) : Math.min(nearest, chosen - 1));
+    const nearest = nearestMoment(shown + share * span());
+    choose(share > 0 ? Math.max(nearest, Math.floor(chosen + 1)) : Math.min(nearest, Math.ceil(chosen - 1)));
   }
 
   /** @type {Record<string, () => void>} */
@@ -135,7 +154,7 @@ function startTimeline(canvas, line, choose) {
     event.preventDefault();
     keys[event.key]();
   });
-  for (const [id, key] of [["zoom-in", "+"], ["zoom-out", "-"], ["zoom-all", "0"]]) byId(id).addEventListener("click", keys[key]);
+  for (const [id, key] of [["zoom-in", "+"], ["zoom-out", "-"], ["zoom-all", "0"]]) onPress(id, keys[key]);
   pan.addEventListener("input", () => show(Number(pan.value), span()));
 
   byId("brief").hidden = line.points <= plot.width;
@@ -144,12 +163,25 @@ function startTimeline(canvas, line, choose) {
   canvas.ariaValueMax = String(moments.length - 1);
   show(0, line.points);
 
-  return (moment) => {
-    const { at, when } = moments[(chosen = moment)];
-    canvas.ariaValueNow = String(moment);
-    canvas.ariaValueText = when;
-    if (at < plot.from || at >= plot.to) show(at - span() / 2, span());
-    else repaint();
+  return {
+    show,
+    /**
+     * @param {number} moment The one shown. A sketch is half way between two.
+     * @param {{at: number, when: string}} place
+     * @param {boolean} follow Whether the window moves to it.
+     */
+    markMoment(moment, { at, when }, follow) {
+      [chosen, shown] = [moment, at];
+      canvas.ariaValueNow = String(moment);
+      canvas.ariaValueText = when;
+      if (follow && !inView(at)) show(at - span() / 2, span());
+      else repaint();
+    },
+    /** @param {Stretch} [range] */
+    markLife(range) {
+      life = range;
+      repaint();
+    },
   };
 }
 
@@ -161,4 +193,13 @@ function startTimeline(canvas, line, choose) {
 function describePoints(from, to) {
   if (to - from > 1) return `Events ${formatCount(Math.max(0, from - 1))} to ${formatCount(to - 2)}`;
   return from === 0 ? "The start" : `Event ${formatCount(from - 1)}`;
+}
+
+/**
+ * Names a point as those of moments are. The chart knows the step only of a bucket's fullest.
+ * @param {Timeline} line
+ * @param {number} point
+ */
+function describeCrest({ stepped, step, width }, point) {
+  return describePoints(point, point + 1).toLowerCase() + (stepped && point > 0 ? `, step ${formatCount(step[Math.floor(point / width)])}` : "");
 }

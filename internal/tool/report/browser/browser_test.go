@@ -44,6 +44,16 @@ func TestInChromium(t *testing.T) {
 		{"idle blocks", idleBlocks},
 		{"next steps", nextSteps},
 		{"a recorded run", aRecordedRun},
+		{"a block tells its life", aBlockTellsItsLife},
+		{"a zoomed range", aZoomedRange},
+		{"a free is one moment", aFreeIsOneMoment},
+		{"a click keeps the zoom", aClickKeepsTheZoom},
+		{"between kept moments", betweenKeptMoments},
+		{"focus stays", focusStays},
+		{"a reload keeps the place", aReloadKeepsThePlace},
+		{"small holders light up", smallHoldersLightUp},
+		{"past a failure", pastAFailure},
+		{"peak reserved", peakReserved},
 		{"extremes", extremes},
 	} {
 		t.Run(part.name, func(t *testing.T) { part.run(tab{t, browser.ctx}) })
@@ -179,6 +189,10 @@ func oneSpikeInAMillion(b tab) {
 	}
 	b.shows("#window", "Events 246,8", " to 247,0")
 	b.want(b.hover(b.onChart(0.9)), "1000 B live")
+	b.shows("#largest tbody tr:first-child", "1.00 GiB\t246,914\t246,915")
+	b.clickAt(b.onChart(0.9))
+	b.shows("#window", "Events 246,8", " to 247,0")
+	b.shows("#notes", "of the 500,000 buffers")
 }
 
 func anEarlyFailure(b tab) {
@@ -195,6 +209,32 @@ func anEarlyFailure(b tab) {
 	b.shows("#moment", "The run did not get this far", "Live\n90.00 MiB")
 	b.clickAt(b.onChart(stair(11)))
 	b.shows("#moment-title", "At the failure")
+}
+
+// With PyTorch's rules, this fails for fragmentation, long before it would for want of memory.
+func pastAFailure(b tab) {
+	const text = "a 1 1073741824 0\nf 1\na 2 2097152 0\na 3 2147483648 0\nf 3\na 4 3221225472 0\nf 2"
+	b.open(ofText(b.T, text, replay.Config{Capacity: 2560 * mib, Confs: []string{"expandable_segments:False"}}), 1200, 1800, "light")
+	b.shows("#diagnosis h2", "Out of memory: the whole trace lacks at least 514.00 MiB")
+	b.shows(".figures", "Peak live", "had there been room", "Peak reserved", "1.00 GiB")
+	b.press("Peak live")
+	b.shows("#totals", "Live\n3.00 GiB", "Available\n2.50 GiB", "Too much by\n514.00 MiB")
+	if text := strings.ToLower(b.text("#totals, #memory")); strings.Contains(text, "reserved") || strings.Contains(text, "idle") {
+		b.Errorf("the page tells what another device would reserve: %s", text)
+	}
+	b.tabTo("#map")
+	b.keys(kb.ArrowRight)
+	b.shows("#block", "2.00 MiB live", "Allocated at event 2", "Freed at event 6")
+	b.keys(kb.ArrowRight)
+	b.shows("#block", "3.00 GiB live", "Allocated at event 5", "Still live at the end")
+}
+
+func peakReserved(b tab) {
+	b.open(ofText(b.T, "a 1 104857600 0\na 2 209715200 0\nf 1\nf 2\na 3 209715200 0\nf 3\na 4 314572800 0\na 5 10485760 0", roomy), 1200, 1800, "light")
+	b.shows(".figures", "Peak live", "at event 7", "Peak reserved", "600.00 MiB", "at event 6")
+	b.shows("#diagnosis", "Of the 290.00 MiB not asked for", "(event 7)")
+	b.press("Peak reserved")
+	b.shows("#moment", "Event 6", "Live\n300.00 MiB", "Reserved\n600.00 MiB")
 }
 
 func idleBlocks(b tab) {
@@ -285,9 +325,10 @@ func extremes(b tab) {
 }
 
 func (b tab) renewScreenshot() {
-	b.open(ofRecorded(b.T, "vit-multires", replay.DefaultCapacity), 1280, 1400, "light")
-	b.click("#largest-idle")
-	b.hover(b.onChart(0.28))
+	b.open(ofRecorded(b.T, "vit-multires", replay.DefaultCapacity), 1280, 1720, "light")
+	b.follow("zoom=64001-92001")
+	b.clickAt(b.at("#map", 0.5, 0.87))
+	b.hover(b.onChart(0.675))
 	image, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
 	if err == nil {
 		err = os.WriteFile("../../../../docs/images/report.png", image, 0o644)

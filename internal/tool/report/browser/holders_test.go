@@ -1,6 +1,8 @@
 package browser
 
 import (
+	"fmt"
+
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
@@ -46,6 +48,34 @@ func (b tab) wantFirstHolderLit() {
 	b.Helper()
 	if live, pending, other := b.painted("map", 0.5, 0.01, "c0"), b.painted("map", 0.5, 0.615, "c0"), b.painted("map", 0.5, 0.52, "c1"); !live || !pending || other {
 		b.Errorf("lit: the holder's live block %v, its pending block %v, another's block %v", live, pending, other)
+	}
+}
+
+// Beside one large block, each small holder has far less than a pixel. In the crowded map they
+// also share their pieces.
+func smallHoldersLightUp(b tab) {
+	for _, each := range []int{1, 300} {
+		r := reporttest.Recorder{Size: 8192 * mib}
+		r.Alloc(4096*mib, "model.py:weights")
+		for i := range 18 * each {
+			r.Alloc(int64(512*(18-i%18)), fmt.Sprintf("model.py:bias%d", i%18))
+		}
+		s := r.Snapshot()
+		s.History = nil
+		b.open(ofSnapshot(b.T, "small", s), 390, 700, "light")
+		for _, row := range []int{2, 9, 15, 16} {
+			b.click(fmt.Sprintf("#holders tr:nth-child(%d of .holder)", row))
+			lit := eval[int](b, `(c => {
+				const want = getComputedStyle(document.querySelector("tr.on i")).backgroundColor, data = c.getContext("2d").getImageData(0, 0, c.width, c.height).data;
+				let lit = 0;
+				for (let i = 0; i < data.length; i += 4) lit += want === "rgb(" + data.slice(i, i + 3).join(", ") + ")";
+				return lit;
+			})(byId("map"))`)
+			inSight := eval[bool](b, `(r => r.top >= 0 && r.bottom <= document.querySelector("tr.on").getBoundingClientRect().top)(byId("map").getBoundingClientRect())`)
+			if lit < 20 || !inSight {
+				b.Errorf("with %d blocks each, holder %d lights %d pixels; the map is in sight: %v", each, row, lit, inSight)
+			}
+		}
 	}
 }
 

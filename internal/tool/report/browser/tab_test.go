@@ -245,7 +245,7 @@ func (b tab) keys(keys string) {
 // tabTo presses Tab until the focus is on a match of selector.
 func (b tab) tabTo(selector string) {
 	b.Helper()
-	for range 30 {
+	for range 60 {
 		if b.keys("\t"); eval[bool](b, fmt.Sprintf(`document.activeElement.matches(%q)`, selector)) {
 			return
 		}
