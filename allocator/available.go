@@ -2,13 +2,13 @@ package allocator
 
 import "github.com/cualloc/cualloc/internal/core/survey"
 
-// Available returns the largest size that Alloc would get on the device for stream now, with
-// no pressure callback, collection or overflow; that Alloc may wait for pending frees and empty
+// Available returns a size that Alloc would get on the device for stream now, and nearly the largest,
+// with no pressure callback, collection or overflow; that Alloc may wait for pending frees and empty
 // the cache. Available itself releases nothing and does not wait, but it walks every block.
 //
 // It sets nothing aside, so other goroutines and processes may take the memory first, and it
 // knows no quota. It is 0 for a closed allocator or an unusable stream.
-func (a *Allocator) Available(stream Stream) int64 { return survey.Available(&a.heap, stream.s) }
+func (a *Allocator) Available(stream Stream) int64 { return survey.Available(&a.heap, stream.s).Least }
 
 // Trim returns idle memory to the driver until at most keepBytes are reserved, or none is
 // idle. Memory goes in whole segments or pages, so less may be left. Like EmptyCache it may

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/cualloc/cualloc/allocator"
@@ -93,7 +94,9 @@ func TestAvailableIsNearlyTheLargest(t *testing.T) {
 }
 
 func (c availableCase) try(t *testing.T, conf string, seed uint64) {
+	const largestPage = 32 * mib
 	var n int64
+	var paged bool
 	c.afterHistory(t, conf, seed, func(r rig, s allocator.Stream) {
 		before := r.Stats()
 		n = r.Available(s)
@@ -101,9 +104,13 @@ func (c availableCase) try(t *testing.T, conf string, seed uint64) {
 		if _, err := r.Alloc(n, s); err != nil {
 			t.Errorf("seed %d: %d bytes were available: %v", seed, n, err)
 		}
+		paged = !strings.Contains(conf, "False")
 	})
 	// What fits need not be one range of sizes, so try several, each on the same history.
 	beyond := n*100/95 + 1
+	if paged {
+		beyond += 2 * largestPage // parts of pages that a buffer could extend are left out
+	}
 	for _, size := range []int64{beyond, beyond + mib, beyond * 5 / 4, 2 * beyond} {
 		c.afterHistory(t, conf, seed, func(r rig, s allocator.Stream) {
 			if _, err := r.Alloc(size, s); err == nil {
@@ -166,4 +173,59 @@ func BenchmarkAvailable(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestAvailableLeavesOutASleepersPagesAfterAFailedRelease(t *testing.T) {
+	for _, call := range []sim.Call{sim.CallRelease, sim.CallUnmap} {
+		r := newRig(t, 256*mib, "expandable_segments:True", sim.BookkeepingOnly())
+		model := r.pool(allocator.Pages)
+		weights, err := model.Alloc(128*mib, legacy)
+		must(t, errors.Join(err, model.Sleep(allocator.KeepContents)))
+		r.alloc(128*mib, legacy)
+		r.free(weights, r.alloc(16*mib, legacy))
+		r.dev.FailNext(call, errInjected)
+		wantErr(t, r.EmptyCache(), errInjected)
+		r.alloc(r.Available(legacy), legacy)
+	}
+}
+
+func TestAvailableHoldsAcrossTheChangeToLargePages(t *testing.T) {
+	r := newRig(t, 16*mib, "page_size:6MiB", sim.BookkeepingOnly())
+	r.free(r.alloc(mib, r.stream()))
+	equal(t, "available", r.Available(legacy), 16*mib)
+	r.alloc(16*mib, legacy)
+}
+
+// Once requests overflow, a miss skips its waits where the bounds behind Available say that they are futile.
+func TestWhatFitsTheDeviceNeverOverflows(t *testing.T) {
+	eachPolicy(t, func(t *testing.T, conf string) {
+		c := availableCase{}
+		for seed := range uint64(testenv.Size(int(*availableSeeds), 2)) {
+			for _, more := range []int64{0, 3 * mib, 9 * mib} {
+				var onDevice [2]bool
+				for i, overflowing := range []bool{false, true} {
+					c.afterHistory(t, conf, seed, func(r rig, s allocator.Stream) {
+						if overflowing {
+							must(t, r.Configure("host_overflow:8GiB"))
+						}
+						_, _ = r.Alloc(gib+1, s)
+						r.freeAfter(r.alloc(min(r.Available(s), 5*mib), s), r.stream())
+						buf, err := r.Alloc(r.Available(s)+more, s)
+						onDevice[i] = err == nil && !buf.Overflowed()
+					})
+				}
+				if onDevice[0] && !onDevice[1] {
+					t.Errorf("seed %d: %d bytes more than are available fit the device, but went to the host", seed, more)
+				}
+			}
+		}
+	})
+}
+
+func TestPrefillNeverOverflows(t *testing.T) {
+	eachPolicy(t, func(t *testing.T, conf string) {
+		r := newRig(t, 64*mib, conf+",host_overflow:1GiB", sim.BookkeepingOnly())
+		wantErr(t, r.Prefill(legacy, 48*mib, 48*mib), cudaext.ErrOutOfMemory)
+		equal(t, "on the host", r.Stats().Overflow.ReservedBytes.Added, 0)
+	})
 }

@@ -143,3 +143,17 @@ func TestPatternsSurviveDebugModeAndStacks(t *testing.T) {
 		}
 	})
 }
+
+// The poison of a freed buffer goes on the legacy stream, since an adopted one may be dead.
+func TestPoisonThatWasNotWaitedForKeepsTheBlockPending(t *testing.T) {
+	r := newRig(t, 64*mib, "debug:True")
+	handle, err := r.dev.CreateStream()
+	must(t, err)
+	theirs, err := r.AdoptStream(handle)
+	must(t, err)
+	buf := r.alloc(4096, theirs)
+	r.dev.FailNext(sim.CallSynchronizeStream, errInjected)
+	wantErr(t, buf.Free(), errInjected)
+	r.free(r.alloc(4096, theirs))
+	must(t, r.dev.Err())
+}

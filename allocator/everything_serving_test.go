@@ -29,12 +29,18 @@ func (w *worker) grow() bool {
 		*g = growing{Growable: made, stream: s}
 	}
 	before, more := g.Len(), w.anySize()
-	err := g.Resize(before + more)
+	resize := g.Resize
+	if w.random.IntN(3) == 0 {
+		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Millisecond)
+		defer cancel()
+		resize = func(size int64) error { return g.ResizeWait(ctx, size) }
+	}
+	err := resize(before + more)
 	if errors.Is(err, allocator.ErrClosed) || before > 96*mib { // its pool may have been replaced
 		w.freeGrowable()
 		return false
 	}
-	if g.stream == legacy && errors.Is(err, allocator.ErrCapture) || !w.ok(err) { // another worker may be capturing
+	if g.stream == legacy && errors.Is(err, allocator.ErrCapture) || errors.Is(err, context.DeadlineExceeded) || !w.ok(err) { // another worker may be capturing
 		equal(w.t, "length after a failure", g.Len(), before)
 		return false
 	}

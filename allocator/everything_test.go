@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -22,6 +23,7 @@ var everythingSeeds = flag.Uint64("everything.seeds", 2, "the seeds that TestEve
 // The outcomes that each run must see, beside an effect of every action.
 var outcomes = []string{
 	"injected fault", "callback freed", "observer called", "wait cancelled", "wait served", "queue used", "collector run",
+	"Available checked",
 }
 
 // TestEverythingAtOnce has workers draw from everyAction on a small, flaky card until all
@@ -56,6 +58,7 @@ func runEverything(t *testing.T, conf string, seed uint64) {
 		running.Go(w.run)
 	}
 	for start := time.Now(); !t.Failed() && (c.actions.Load() < leastActions || len(c.missing()) > 0); time.Sleep(time.Millisecond) {
+		c.audit(faults)
 		if time.Since(start) > 4*patience {
 			t.Errorf("never happened in %d actions: %q", c.actions.Load(), c.missing())
 		}
@@ -89,6 +92,10 @@ type crowd struct {
 	damaged, actions         atomic.Int64
 	closing, closed, tracing atomic.Bool
 
+	pause   sync.RWMutex // which workers hold to read for each action
+	audited int64        // the actions up to the last check of Available
+	totals  map[string]int64
+
 	mu        sync.Mutex
 	seen      map[string]int
 	evictable []held // on the legacy stream, for the pressure callback to free
@@ -101,6 +108,39 @@ func (c *crowd) noteIf(happened bool, what string) bool {
 		c.seen[what]++
 	}
 	return happened
+}
+
+// audit checks that no total has fallen and, now and then with the workers paused, that Alloc gets what is available.
+func (c *crowd) audit(faults *flaky) {
+	s := c.Stats()
+	totals := s.Map()
+	maps.DeleteFunc(totals, func(key string, _ int64) bool {
+		return !strings.HasSuffix(key, ".allocated") && !strings.HasSuffix(key, ".freed") && !strings.HasPrefix(key, "num_")
+	})
+	maps.Copy(totals, map[string]int64{
+		"hits": s.Hits, "misses": s.Misses, "waits": s.Waits, "sleeps": s.Sleep.Sleeps, "wakes": s.Sleep.Wakes, "pages": s.Pages.Created,
+		"overflowed": s.Overflow.AllocatedBytes.Added, "left the host": s.Overflow.AllocatedBytes.Removed,
+	})
+	for key, before := range c.totals {
+		if totals[key] < before {
+			c.t.Fatalf("%s fell from %d to %d", key, before, totals[key])
+		}
+	}
+	c.totals = totals
+	if c.actions.Load() < c.audited+150 {
+		return
+	}
+	c.pause.Lock()
+	defer c.pause.Unlock()
+	defer faults.oneIn.Store(faults.oneIn.Swap(0))
+	c.audited = c.actions.Load()
+	n, evicted := c.Available(legacy), c.seen["callback freed"]
+	buf, err := c.Alloc(n, legacy)
+	if err != nil || buf.Overflowed() || c.seen["callback freed"] != evicted {
+		c.t.Fatalf("%d bytes were available, but took the host or a callback, or: %v", n, err)
+	}
+	c.noteIf(n > 0, "Available checked")
+	must(c.t, buf.Free())
 }
 
 func (c *crowd) missing() []string {
@@ -145,7 +185,9 @@ func (c *crowd) newWorker(seed uint64) *worker {
 
 func (w *worker) run() {
 	for !w.crowd.closed.Load() {
+		w.crowd.pause.RLock()
 		w.step()
+		w.crowd.pause.RUnlock()
 	}
 	for range 30 {
 		w.step()

@@ -1,6 +1,9 @@
 package allocator
 
 import (
+	"context"
+	"errors"
+
 	"github.com/cualloc/cualloc/internal/core/heap"
 	"github.com/cualloc/cualloc/internal/core/pages"
 )
@@ -8,7 +11,10 @@ import (
 // Growable is a buffer whose length changes while its address and its bytes stay, such as
 // a key-value cache. Pages are mapped behind it as it grows, whatever the policy. It is safe
 // for any number of goroutines.
-type Growable struct{ g *heap.Growable }
+type Growable struct {
+	a *Allocator
+	g *heap.Growable
+}
 
 // NewGrowable returns an empty buffer for use on stream, which can grow to maxSize bytes.
 // It reserves addresses, and no memory yet. The caller must free it. On a device without the
@@ -32,7 +38,7 @@ func (a *Allocator) newGrowable(maxSize int64, stream Stream, scope *heap.Scope)
 	if err != nil {
 		return nil, err
 	}
-	return &Growable{g}, nil
+	return &Growable{a, g}, nil
 }
 
 // Resize changes the length to size bytes. New bytes are not cleared.
@@ -44,7 +50,16 @@ func (a *Allocator) newGrowable(maxSize int64, stream Stream, scope *heap.Scope)
 // pages stay for the buffer to take back, until another request needs them.
 //
 // While its stream is being captured, Resize fails with [ErrCapture].
-func (g *Growable) Resize(size int64) error { return g.g.Resize(size) }
+func (g *Growable) Resize(size int64) error { return g.g.Resize(size, nil) }
+
+// ResizeWait is Resize that waits for room to grow, on the device and in quotas, as
+// [Allocator.AllocWait] does.
+func (g *Growable) ResizeWait(ctx context.Context, size int64) error {
+	if ctx == nil {
+		return errors.New("cualloc: ResizeWait needs a context")
+	}
+	return g.g.Resize(size, g.a.waitFor(ctx))
+}
 
 // Len returns the present length.
 func (g *Growable) Len() int64 { return g.g.View().Size }

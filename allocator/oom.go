@@ -137,7 +137,11 @@ func (a *Allocator) figures(r *heap.Request) (oom.Figures, error) {
 	if noPages != nil || f.Config.NoCaching {
 		f.PoolCanUsePages, f.IdleInPools = false, 0
 	}
-	f.Movable, f.Step = pages.Movable(idle), a.steps.Unfinished(f.Allocated+f.Overflow.Allocated+f.Rounded)
+	live := f.Allocated + f.Overflow.Allocated + f.Sleep.Asleep
+	if !f.Sleep.Wakes {
+		live += f.Rounded
+	}
+	f.Movable, f.Step = pages.Movable(idle), a.steps.Unfinished(live)
 	if _, noHost := a.device.HostMemory(); noHost != nil {
 		f.Overflow.Refusal = noHost
 	} else if available, err := a.device.HostAvailable(); err == nil {

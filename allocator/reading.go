@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/cualloc/cualloc/internal/core/overflow"
+	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/stats"
 )
 
@@ -40,7 +41,8 @@ func (a *Allocator) Reading() (r stats.Reading) {
 		r = a.heap.Reading()
 		return r.RecentPeaks
 	})
-	a.queue.AddTo(&r.Stats)
+	r.WaitingAtQuotas = a.queue.AddTo(&r.Stats)
+	r.Settings = convert(a.heap.Settings().All(), func(s settings.Setting) stats.Setting { return stats.Setting(s) })
 	info := a.device.Info()
 	r.DeviceName, r.DeviceUUID, r.DeviceOrdinal, r.TotalBytes = info.Name, info.UUID, info.Ordinal, info.TotalBytes
 	r.FreeBytes, r.RecentPeaks, r.OverflowLimitBytes = free, peaks, overflow.Bound(&a.heap)

@@ -28,7 +28,7 @@ func (a *Allocator) try(size int64, stream Stream, scope *heap.Scope) (Buffer, b
 
 // Prefill leaves stream's cache with room for buffers of these sizes at once, asked
 // for in this order, so that the first requests make no driver call and others cannot
-// take the memory. It allocates and frees them, which the counters show.
+// take the memory. It allocates and frees them, which the counters show. It never overflows to the host.
 func (a *Allocator) Prefill(stream Stream, sizes ...int64) error {
 	// Best fit may place them otherwise once all segments exist, and miss again.
 	const mostPasses = 8
@@ -45,6 +45,7 @@ func (a *Allocator) Prefill(stream Stream, sizes ...int64) error {
 // allocAndFree allocates all sizes at once, and frees them.
 func (a *Allocator) allocAndFree(stream Stream, sizes []int64, withRecovery bool) (fitted bool, err error) {
 	scope := a.Scope("prefill")
+	scope.scope.OnDevice = true
 	defer func() { err = errors.Join(err, scope.Close()) }()
 	for _, size := range sizes {
 		if withRecovery {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-
-	"github.com/cualloc/cualloc/internal/core/heap"
 )
 
 // Contents says what becomes of a pool's bytes when it sleeps.
@@ -43,13 +41,7 @@ func (p *Pool) Wake(ctx context.Context) error {
 	if ctx == nil {
 		return errors.New("cualloc: Wake needs a context")
 	}
-	return p.scope.Wake(ctx, func(spec heap.Spec) error {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		_, err := p.a.queue.Alloc(ctx, spec, []int64{spec.Size})
-		return err
-	})
+	return p.scope.Wake(ctx, p.a.waitFor(ctx))
 }
 
 // Asleep reports whether the pool needs a Wake before it can be used.

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/cualloc/cualloc/allocator"
+	"github.com/cualloc/cualloc/cudaext/sim"
 	"github.com/cualloc/cualloc/internal/testenv"
 )
 
@@ -136,4 +137,36 @@ func TestGrowthIsNamedByLabelAndEnds(t *testing.T) {
 	equal(t, "holder", report.Growth.Holders[0], allocator.Holder{Label: "history", Buffers: 12, Bytes: 12 * 512})
 	must(t, history.Close())
 	equal(t, "growth after the free", r.MarkStep().Growth, nil)
+}
+
+func TestStepsBesideMemoryOffTheDevice(t *testing.T) {
+	r := newRig(t, 256*mib, "host_overflow:1GiB", sim.BookkeepingOnly())
+	model := r.pool(allocator.Pages)
+	weights, err := model.Alloc(128*mib, legacy)
+	must(t, err)
+	r.MarkStep()
+	var onHost allocator.Buffer
+	for _, c := range []struct {
+		name        string
+		first, last func()
+		used        int64
+	}{
+		{"a pool falls asleep", nil, func() { must(t, model.Sleep(allocator.DiscardContents)) }, 32 * mib},
+		{"it sleeps", nil, nil, 32 * mib},
+		{"it wakes", func() { must(t, model.Wake(t.Context())) }, nil, 32 * mib},
+		{"it wakes after the peak", func() { must(t, model.Sleep(allocator.DiscardContents)) }, func() { must(t, model.Wake(t.Context())) }, 32 * mib},
+		{"a buffer overflows", func() { onHost = r.alloc(300*mib, legacy) }, nil, 332 * mib},
+		{"it stays", nil, nil, 32 * mib},
+		{"it goes after the peak", nil, func() { r.free(onHost) }, 32 * mib},
+		{"a sleeping buffer goes", func() { must(t, model.Sleep(allocator.DiscardContents)) }, func() { r.free(weights) }, 32 * mib},
+	} {
+		if c.first != nil {
+			c.first()
+		}
+		r.free(r.alloc(32*mib, legacy))
+		if c.last != nil {
+			c.last()
+		}
+		equal(t, "used in a step in which "+c.name, r.MarkStep().Used, c.used)
+	}
 }

@@ -41,3 +41,17 @@ func (a *Allocator) wait(ctx context.Context, stream Stream, scope *heap.Scope, 
 	}
 	return buffers, nil
 }
+
+// waitFor returns how a request that makes no new buffer waits its turn.
+func (a *Allocator) waitFor(ctx context.Context) func(heap.Spec) error {
+	return func(spec heap.Spec) error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		_, err := a.queue.Alloc(ctx, spec, []int64{spec.Size})
+		if over := heap.Refusal(err); over != nil {
+			return a.overQuota(over)
+		}
+		return err
+	}
+}

@@ -46,7 +46,7 @@ groups:
           summary: "The cache on GPU {{ $labels.device }} is released again and again"
 
       - alert: CuallocQueueStalled
-        expr: cualloc_waiters > 0 and increase(cualloc_waits_total[2m]) == 0
+        expr: cualloc_waiters - cualloc_quota_waiters > 0 and increase(cualloc_waits_total[2m]) == 0
         for: 2m
         labels: {severity: critical}
         annotations:

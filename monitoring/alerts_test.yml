@@ -117,7 +117,7 @@ tests:
           - exp_labels: {severity: warning, device: "0"}
             exp_annotations: {summary: "The cache on GPU 0 is released again and again"}
 
-  - name: a stalled queue alerts and a busy or empty one does not
+  - name: a stalled queue alerts and a busy one, an empty one or a tenant's does not
     interval: 1m
     input_series:
       - {series: 'cualloc_waiters{device="0"}', values: 3x10}
@@ -125,6 +125,12 @@ tests:
       - {series: 'cualloc_waiters{device="1"}', values: 3x10}
       - {series: 'cualloc_waits_total{device="1"}', values: 40+5x10}
       - {series: 'cualloc_waiters{device="2"}', values: 0x10}
+      - {series: 'cualloc_quota_waiters{device="0"}', values: 0x10}
+      - {series: 'cualloc_quota_waiters{device="1"}', values: 0x10}
+      - {series: 'cualloc_quota_waiters{device="2"}', values: 0x10}
+      - {series: 'cualloc_waiters{device="3"}', values: 2x10}
+      - {series: 'cualloc_quota_waiters{device="3"}', values: 2x10}
+      - {series: 'cualloc_waits_total{device="3"}', values: 40x10}
       - {series: 'cualloc_waits_total{device="2"}', values: 40x10}
     alert_rule_test:
       - alertname: CuallocQueueStalled

@@ -29,7 +29,14 @@ type Reading struct {
 	// RefusalsByLabel counts the errors of quotas, for each label that has had one. They are also
 	// among the failures of cause "limit".
 	RefusalsByLabel map[string]int64
+	// WaitingAtQuotas is the part of Waiting that a quota holds, and not the device.
+	WaitingAtQuotas int64
+	// Settings are those in force.
+	Settings []Setting
 }
+
+// Setting is a value in force, and where it was made.
+type Setting struct{ Key, Value, Source string }
 
 // Quota is the limit of a scope, and the live bytes of it and the scopes inside it.
 type Quota struct {

@@ -46,6 +46,9 @@ func (d *Diagnosis) advise() {
 	case Exhausted:
 		d.adviseOnShortfall()
 	}
+	if d.Waits && !d.Config.WaitForOthers && d.Cause == External {
+		d.say("To wait until they give it back, set wait_for_others:True.")
+	}
 }
 
 func (d *Diagnosis) adviseOnLimits() {

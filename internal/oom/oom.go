@@ -59,6 +59,7 @@ type Figures struct {
 	NoFree      error // why Free is a guess
 	NoAddresses bool  // the driver refused to reserve some
 	Capturing   bool
+	Waits       bool // the call would wait for room, as AllocWait does
 	HasGraphs   bool // some pool is a graph's
 	InPool      bool // the request is for a pool, whose policy no setting changes
 	// ChangedToPages says that expandable_segments:auto has made its change.

@@ -23,8 +23,7 @@ type collector struct {
 
 	tenants tenants
 
-	setting  *prom.Desc
-	settings func() []setting // nil if the source has none
+	setting *prom.Desc
 }
 
 // identity is the labels of all the series of one allocator.
@@ -52,8 +51,7 @@ func newCollector(source Source, r *stats.Reading, number int) *collector {
 			refusals: describe("quota_refusals_total", "Requests that the quota of a scope with this label refused.", "label"),
 		},
 
-		setting:  describe("setting_info", "Always 1; names a setting in force, and where it was made.", "key", "value", "source"),
-		settings: settingsOf(source),
+		setting: describe("setting_info", "Always 1; names a setting in force, and where it was made.", "key", "value", "source"),
 	}
 	for _, m := range metrics {
 		c.descs = append(c.descs, describe(m.name, m.help, m.labels...))
@@ -84,9 +82,10 @@ func (c *collector) Collect(out chan<- prom.Metric) {
 	for label, bytes := range c.labels.fold(r.BytesByLabel, time.Now()) {
 		s.put(bytes, label)
 	}
-	if c.settings != nil {
-		s.desc = c.setting
-		s.putSettings(c.settings())
+	s.desc = c.setting
+	for _, one := range r.Settings {
+		const longestValue = 200 // runes; only a path can be longer
+		s.put(1, text.Printable(one.Key), text.Clip(text.Printable(one.Value), longestValue), text.Printable(one.Source))
 	}
 	c.tenants.put(s, &r, time.Now())
 	s.desc = c.sizes

@@ -20,10 +20,6 @@ type fixed stats.Reading
 
 func (f fixed) Reading() stats.Reading { return stats.Reading(f) }
 
-func (fixed) Settings() []allocator.Setting {
-	return []allocator.Setting{{Key: "headroom", Value: "1GiB", Source: "code"}}
-}
-
 func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {

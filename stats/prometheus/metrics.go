@@ -90,6 +90,8 @@ var metrics = []metric{
 
 	gauge("waiters", "Calls now in the queue of AllocWait.",
 		func(r reading) int64 { return r.Waiting }),
+	gauge("quota_waiters", "Those of them that wait for room in a quota, and not on the device.",
+		func(r reading) int64 { return r.WaitingAtQuotas }),
 	counter("waits_total", "Calls that have left the queue of AllocWait.",
 		func(r reading) int64 { return r.Waits }),
 	counter("wait_timeouts_total", "Those of them whose deadline passed.",

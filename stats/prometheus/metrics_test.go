@@ -34,6 +34,8 @@ func full() fixed {
 		BytesByLabel:    map[string]int64{"": 52, "weights": 150},
 		Quotas:          []stats.Quota{{Label: "tenant", UsedBytes: 41, LimitBytes: 410}},
 		RefusalsByLabel: map[string]int64{"tenant": 5},
+		WaitingAtQuotas: 6,
+		Settings:        []stats.Setting{{Key: "headroom", Value: "1GiB", Source: "code"}},
 	}
 }
 
@@ -50,7 +52,7 @@ func TestEveryFigure(t *testing.T) {
 		"requested_peak_bytes": 1001, "allocated_peak_bytes": 1002, "active_peak_bytes": 1003, "reserved_peak_bytes": 1004,
 		"cache_hits_total": 11, "cache_misses_total": 12, "retries_total": 13, "go_collections_total": 14,
 		"growable_buffers": 31, "sleeping_bytes": 32, "sleeping_host_bytes": 33, "sleeps_total": 34, "wakes_total": 35,
-		"waiters": 15, "waits_total": 16, "wait_seconds_total": 1.5,
+		"waiters": 15, "quota_waiters": 6, "waits_total": 16, "wait_seconds_total": 1.5,
 		"pages_created_total": 17, "pages_moved_total": 18, "pages_released_total": 19, "changed_to_pages": 1,
 		"out_of_memory_total limit": 21, "out_of_memory_total exhausted": 0,
 		"no_room_total limit": 16, "no_room_total exhausted": 0, "quota_refusals_total tenant": 5, "setting_info headroom": 1,

@@ -11,7 +11,7 @@
 //
 // # Invariants
 //
-//   - A scrape takes one reading of each allocator, and derives every series but the settings from it.
+//   - A scrape takes one reading of each allocator, and derives every series from it.
 //   - The series of one metric never include their own total, so they can be summed.
 //   - The number of series is bounded, whatever labels the program uses.
 //   - No counter is negative.
@@ -30,8 +30,7 @@ import (
 	"github.com/cualloc/cualloc/stats"
 )
 
-// Source is what is measured: an *allocator.Allocator. Its settings are exported too, if it has
-// an allocator's method Settings.
+// Source is what is measured: an *allocator.Allocator.
 type Source interface {
 	Reading() stats.Reading
 }

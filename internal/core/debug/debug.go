@@ -83,10 +83,14 @@ func (g Guards) Write(handle heap.Handle) error {
 // poison waits, so that the fill cannot land on the caller's data even if the buffer's
 // first use is on another stream.
 func (g Guards) poison(x buffer, value byte) error {
-	if err := g.Heap.Device().Fill(x.Ptr, value, x.Size, x.stream); err != nil {
-		return err
+	err := g.Heap.Device().Fill(x.Ptr, value, x.Size, x.stream)
+	if err == nil {
+		err = g.Heap.Device().SynchronizeStream(x.stream)
 	}
-	return g.Heap.Device().SynchronizeStream(x.stream)
+	if err != nil && x.stream == 0 { // fills may still be queued there, which the buffer's own stream knows nothing of
+		g.Heap.NoteLegacyUse(x.Handle)
+	}
+	return err
 }
 
 // Check looks at the guards of a buffer that is about to be freed, and poisons it.

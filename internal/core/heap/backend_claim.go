@@ -114,12 +114,54 @@ func (v Claim) Owned(arenas ...*Arena) (firsts []*Block) {
 // IdleSegments returns those of Owned that are one free block. Its cost does not grow with those in use.
 func (v Claim) IdleSegments(arenas ...*Arena) (idle []*Block) {
 	for c := range v.caches(arenas) {
-		for b := range c.IdleSegments {
-			if !v.Keeps(CacheOf(b).Arena, b.Addr(), b.End()) {
+		for b := range c.IdleSegments(0) {
+			if !v.kept(b) {
 				idle = append(idle, b)
 			}
 		}
 	}
 	slices.SortFunc(idle, byAddress)
 	return idle
+}
+
+func (v Claim) kept(b *Block) bool { return v.Keeps(CacheOf(b).Arena, b.Addr(), b.End()) }
+
+// Cover returns few of IdleSegments that add up to so many bytes, or all. It takes the smallest that
+// covers what is left, or else the largest. Its cost grows with those and the caches, and not with the rest.
+func (v Claim) Cover(bytes int64, arenas ...*Arena) (chosen []*Block) {
+	var largest []*Block
+	for c := range v.caches(arenas) {
+		left := bytes
+		for b := range c.LargestIdleSegments {
+			if left <= 0 {
+				break
+			}
+			if !v.kept(b) {
+				largest, left = append(largest, b), left-b.Size()
+			}
+		}
+	}
+	slices.SortFunc(largest, bySize)
+	for _, b := range slices.Backward(largest) {
+		if b.Size() >= bytes {
+			return append(chosen, v.smallest(b, bytes, arenas))
+		}
+		chosen, bytes = append(chosen, b), bytes-b.Size()
+	}
+	return chosen
+}
+
+func bySize(a, b *Block) int { return cmp.Or(cmp.Compare(a.Size(), b.Size()), byAddress(a, b)) }
+
+// smallest returns the least idle segment of at least so many bytes, of which best is one.
+func (v Claim) smallest(best *Block, bytes int64, arenas []*Arena) *Block {
+	for c := range v.caches(arenas) {
+		for b := range c.IdleSegments(bytes) {
+			if !v.kept(b) {
+				best = slices.MinFunc([]*Block{best, b}, bySize)
+				break
+			}
+		}
+	}
+	return best
 }

@@ -48,6 +48,11 @@ func (h *Heap) NewGrowable(most int64, s *Stream, scope *Scope, f *Factory) (*Gr
 	spec := h.Spec(ledger.MaxRequest, s, scope) // its stack is never left out by sampling
 	spec.Size = most
 	g, err := h.newGrowable(spec, f)
+	if errors.Is(err, cudaext.ErrOutOfMemory) || errors.Is(err, cudaext.ErrInvalidValue) { // no addresses; idle memory holds some
+		if err = h.releaseTo(nothing); err == nil {
+			g, err = h.newGrowable(spec, f)
+		}
+	}
 	return g, h.checkIfDebugging(err)
 }
 
@@ -204,7 +209,7 @@ func (g *Growable) spent() bool {
 	if g.freed {
 		return g.region() == nil
 	}
-	return g.tail == nil && g.Cache.BestFit(ledger.Granule) == nil
+	return g.Cache.Backed()-g.bodySize() < ledger.Granule // pages that a miss has claimed may yet come back
 }
 
 // Donors returns the caches of a few growable buffers that may have idle pages, or were freed.

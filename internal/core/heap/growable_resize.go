@@ -9,8 +9,9 @@ import (
 	"github.com/cualloc/cualloc/internal/units"
 )
 
-// Resize changes the length. After a failure it is as it was.
-func (g *Growable) Resize(length int64) error {
+// Resize changes the length. After a failure it is as it was. wait, unless it is nil, must serve
+// an allocation as AllocWait does.
+func (g *Growable) Resize(length int64, wait func(Spec) error) error {
 	h := g.heap()
 	if length < 0 || length > g.MaxSize {
 		return errorf(ErrSize, "%d bytes is not between 0 and the growable buffer's largest size, %d", length, g.MaxSize)
@@ -20,12 +21,21 @@ func (g *Growable) Resize(length int64) error {
 	spec, shrinks := g.Spec, length < g.Length
 	spec.Size = max(length-g.Length, 0)
 	err := h.checkResize(g, length)
+	if err == nil && shrinks { // which takes events, and a loop that only resizes must get them back
+		err = h.pollIfDue()
+	}
 	done := err != nil || !shrinks && h.extend(g, length)
 	h.mu.Unlock()
 	switch {
 	case done:
 	case shrinks:
 		err = h.shrink(g, length)
+	case wait != nil:
+		spec.goal = resize{g, length}
+		err = wait(spec)
+		if err == nil && g.View().Size < length { // it needed no room, only a wait for other streams
+			return g.Resize(length, nil)
+		}
 	default:
 		spec.goal = resize{g, length}
 		err = h.Miss(&Request{Spec: spec})

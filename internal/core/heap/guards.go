@@ -46,6 +46,11 @@ func (h *Heap) Prepare(x Handle) (Handle, error) {
 	return x, nil
 }
 
+// NoteLegacyUse is RecordStream of the legacy stream, for use within [Heap.Exclusively].
+func (h *Heap) NoteLegacyUse(x Handle) {
+	h.Read(func(View) { _, _ = h.addUse(x.real(), h.legacy, true) }) // it fails only if x is freed already
+}
+
 // freeGuarded is freeIfLive that first checks the guards, in debug mode.
 func (h *Heap) freeGuarded(x Handle) (freed bool, err error) {
 	if !h.debug {

@@ -114,13 +114,16 @@ func (h *Heap) FromCache(spec Spec) (Handle, error) {
 	if err != nil || spec.Size == 0 {
 		return Handle{}, err
 	}
+	if !spec.IsBuffer() {
+		return Handle{}, ErrNoRoom
+	}
 	size := h.ledger.Rules.BlockSize(spec.Size)
 	if err := cmp.Or(h.pollIfDue(), h.checkQuota(spec.Scope, spec.Size, size)); err != nil {
 		return Handle{}, err
 	}
 	c := h.cachesOf(arena, spec.Stream)[arena.KindOf(size)]
 	h.ledger.Searching(c.Kind)
-	if h.trimDue() || !spec.IsBuffer() {
+	if h.trimDue() {
 		return Handle{}, ErrNoRoom
 	}
 	b := h.ledger.Parked(&c.Cache, size)

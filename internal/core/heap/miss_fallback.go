@@ -179,8 +179,12 @@ func (h *Heap) lastResort(r *Request) error {
 	if r.Done() || pages.older == nil {
 		return nil
 	}
-	// A segment may fit where pages do not, as for want of addresses.
+	// A segment may fit where pages do not, as for want of addresses or with large pages.
 	defer func() { r.Cache = pages }()
 	r.Cache = pages.older
-	return r.Cache.Policy.Steps()[0].Grow(r)
+	steps := r.Cache.Policy.Steps()
+	if err := steps[0].Grow(r); err != nil || r.Done() {
+		return err
+	}
+	return steps[len(steps)-1].Grow(r) // which asks for the least
 }

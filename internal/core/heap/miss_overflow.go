@@ -26,6 +26,9 @@ func (h *Heap) overflow(r *Request) error {
 // During a capture the device's idle memory is out of reach, so recovery has not really
 // failed. It needs mu.
 func (h *Heap) mayOverflow(r *Request, arena *Arena) bool {
+	if scope := r.Spec.Scope; scope != nil && scope.OnDevice {
+		return false
+	}
 	return r.Spec.IsBuffer() && r.Spec.Call == PlainCall && arena == h.main && !h.capturing() && !h.info.Integrated
 }
 

@@ -19,6 +19,9 @@ type Scope struct {
 	newest *Block // of its buffers
 	quota  *quota // its own or the nearest around it, or nil
 
+	// OnDevice keeps its requests from overflowing. Its maker may set it, before any other use.
+	OnDevice bool
+
 	Label     *holders.Label
 	Parent    *Scope   // nil if it is outermost
 	children  []*Scope // the open ones

@@ -5,11 +5,7 @@ import (
 	"fmt"
 
 	"github.com/cualloc/cualloc/blocks"
-	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/ledger"
-	"github.com/cualloc/cualloc/internal/seal"
-	"github.com/cualloc/cualloc/internal/settings"
-	"github.com/cualloc/cualloc/internal/units"
 )
 
 // sleep is a pool's part in sleeping. It changes under mu, and under waits or growth.
@@ -22,16 +18,6 @@ type sleep struct {
 	shrunk    bool                   // buffers were freed while it slept
 	version   uint64                 // rises whenever what a Wake needs may have changed
 	discarded bool                   // its last sleep saved nothing
-}
-
-// assumedHostMemory stands in where the system does not say.
-const assumedHostMemory = 32 * units.GiB
-
-// saved is the contents of a block of a sleeping pool.
-type saved struct {
-	start cudaext.Ptr
-	size  int64
-	bytes []byte // nil on a simulated device that holds none
 }
 
 func (a *Arena) errAsleep() error { return errorf(ErrAsleep, "pool %q", a.Name) }
@@ -106,75 +92,6 @@ func (h *Heap) sleep(a *Arena, keepContents bool) error {
 		h.wakeUp(a)
 	}
 	return fmt.Errorf("cualloc: pool %q stays awake: %w", a.Name, err)
-}
-
-// save copies to the host what must survive. It needs waits.
-func (h *Heap) save(a *Arena, keepContents bool) error {
-	h.mu.Lock()
-	var total int64
-	var all []*saved
-	a.saved = map[blocks.Addr]*saved{}
-	if keepContents {
-		for _, segment := range a.Segments() {
-			for b := segment.First(); b != nil; b = b.Next() {
-				// A graph may read a pending block, or a free one of its own pool.
-				if b.Data.Active() || a.Graph && CacheOf(b).IsFree(b) {
-					s := &saved{start: cudaext.Ptr(b.Addr()), size: b.Size()}
-					a.saved[b.Addr()], all, total = s, append(all, s), total+s.size
-				}
-			}
-		}
-	}
-	others := h.savedBytes
-	h.savedBytes += total
-	a.discarded = !keepContents
-	h.mu.Unlock()
-
-	if limit := h.sleepLimit(others); total > limit-others {
-		return fmt.Errorf("%w: its %s and the %s of other pools would pass %s, which is %s", ErrSleepLimit,
-			units.Format(total), units.Format(others), settings.KeySleepLimit, units.Format(limit))
-	}
-	if sim, ok := seal.Inner(&h.device).(interface{ HoldsBytes() bool }); ok && !sim.HoldsBytes() {
-		return nil
-	}
-	for _, s := range all {
-		s.bytes = make([]byte, s.size)
-		if err := h.device.CopyToHost(s.bytes, s.start, 0); err != nil {
-			return Failed("copying to the host", err)
-		}
-	}
-	return nil
-}
-
-// sleepLimit returns the most that may be saved in all, of which so much is already.
-func (h *Heap) sleepLimit(saved int64) int64 {
-	if limit := h.Settings().SleepHostLimit; limit != settings.AutoSleepLimit {
-		return limit
-	}
-	limit := hostMemory() / 2
-	// Running out of host memory would end the program.
-	if available, err := h.device.HostAvailable(); err == nil {
-		limit = min(limit, saved+available)
-	}
-	return limit
-}
-
-// dropSaved forgets the bytes of a block that has become free, unless a graph may read them. It needs mu.
-func (h *Heap) dropSaved(a *Arena, b *Block) {
-	if s := a.saved[b.Addr()]; s != nil && !a.Graph {
-		h.savedBytes -= s.size
-		delete(a.saved, b.Addr())
-	}
-}
-
-// keepSaved forgets all other bytes. It needs mu.
-func (h *Heap) keepSaved(a *Arena, keep func(blocks.Addr) bool) {
-	for addr, s := range a.saved {
-		if !keep(addr) {
-			h.savedBytes -= s.size
-			delete(a.saved, addr)
-		}
-	}
 }
 
 // wakeUp needs mu.

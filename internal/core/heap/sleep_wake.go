@@ -1,14 +1,13 @@
 package heap
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
+	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/core/ledger"
+	"github.com/cualloc/cualloc/internal/units"
 )
 
 // errLookAgain takes a Wake out of the queue: another has woken the pool, or it needs less.
@@ -17,7 +16,7 @@ var errLookAgain = errors.New("the pool has changed")
 // Wake gives the scope's pool its memory back. wait must serve an allocation as AllocWait does.
 func (s *Scope) Wake(ctx context.Context, wait func(Spec) error) error {
 	h, a := s.heap, s.Arena
-	for {
+	for served := false; ; {
 		h.lock()
 		awake, asleep, shrunk, version := a.Awake(), a.Asleep(), a.shrunk, a.version
 		h.mu.Unlock()
@@ -25,12 +24,15 @@ func (s *Scope) Wake(ctx context.Context, wait func(Spec) error) error {
 		switch {
 		case awake:
 			return h.checkIfDebugging(nil)
-		case !asleep: // it has its memory, and giving that back would take as long as going on
+		case !asleep && served: // it has its memory, and giving that back would take as long as going on
 			h.waits.Lock()
-			err = Failed(fmt.Sprintf("cualloc: pool %q stays asleep", a.Name), h.copyBack(a))
+			err = h.copyBack(a)
 			h.waits.Unlock()
 		case !h.waits.lockUnless(ctx.Done()): // so take no memory while another holds up the copy
-			return ctx.Err()
+			return fmt.Errorf("cualloc: pool %q is not awake, since another call, such as a Sleep, still waits for the device: %w", a.Name, ctx.Err())
+		case !asleep: // another's Sleep or Wake was under way
+			err = h.copyBack(a)
+			h.waits.Unlock()
 		case shrunk:
 			err = h.releaseSleeper(a)
 			h.waits.Unlock()
@@ -43,11 +45,25 @@ func (s *Scope) Wake(ctx context.Context, wait func(Spec) error) error {
 				spec.Size = 1
 				err = h.RunSteps(&Request{Spec: spec}, Plan{FirstStep: true})
 			}
+			served = err == nil
+			if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+				return h.explainLateWake(a, spec.Size, err)
+			}
 		}
 		if err != nil && !errors.Is(err, errLookAgain) {
 			return err
 		}
 	}
+}
+
+// explainLateWake says what a Wake of so many bytes was waiting for when its context ended.
+func (h *Heap) explainLateWake(a *Arena, size int64, err error) error {
+	why := "it waited behind other calls, or for idle memory to come free"
+	if o, failure := h.Headroom(); failure == nil && o.Available < size {
+		why = fmt.Sprintf("it needs %s, and live buffers, limits and the %s that others hold leave %s",
+			units.Format(size), units.Format(o.WithoutOthers-o.Available), units.Format(max(o.Available, 0)))
+	}
+	return fmt.Errorf("cualloc: pool %q stays asleep: %s: %w", a.Name, why, err)
 }
 
 // needsChanged needs mu.
@@ -85,25 +101,22 @@ func (h *Heap) copyBack(a *Arena) error {
 	if failure == nil {
 		_, failure = a.Policy.(Remapper).Sleep(a)
 	}
-	return errors.Join(err, failure)
+	return Failed(fmt.Sprintf("cualloc: pool %q stays asleep", a.Name), errors.Join(err, failure))
 }
 
 // restoreBytes copies the saved bytes into a pool that has its memory, and wakes it. It needs waits.
 func (h *Heap) restoreBytes(a *Arena) error {
 	h.assertWaitsHeld()
 	h.mu.Lock()
-	due := a.halfAwake()
-	all := slices.SortedFunc(maps.Values(a.saved), func(x, y *saved) int { return cmp.Compare(x.start, y.start) })
-	h.mu.Unlock()
-	if !due {
+	if !a.halfAwake() {
+		h.mu.Unlock()
 		return nil
 	}
-	for _, s := range all {
-		if s.bytes != nil {
-			if err := h.device.CopyToDevice(s.start, s.bytes, 0); err != nil {
-				return Failed("copying to the device", err)
-			}
-		}
+	all := a.holdSaved()
+	h.mu.Unlock()
+	defer letGo(all) // after the lock, and before the caller sees the pool awake
+	if err := h.copyEach(all, func(p cudaext.Ptr, bytes []byte) error { return h.device.CopyToDevice(p, bytes, 0) }); err != nil {
+		return Failed("copying to the device", err)
 	}
 	if len(all) > 0 { // the pool's own streams are not ordered with the copies
 		if err := h.device.SynchronizeStream(0); err != nil {

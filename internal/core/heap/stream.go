@@ -106,6 +106,7 @@ func (h *Heap) unlist(s *Stream) {
 		h.open[last], h.open = nil, h.open[:last]
 	}
 	s.waiters.wake()
+	h.changes++ // its cache comes within the others' reach
 }
 
 // OwnStream takes over a stream that was just created, and will destroy it.

@@ -60,6 +60,9 @@ type Usage struct {
 	Idle          int64 // reserved, and neither active nor a graph's
 	Releasable    int64 // at most what could be released without a wait for pending frees
 
+	// Version rises whenever a request that had no room on the device may have got some from us.
+	Version int64
+
 	HasPending bool // some event has yet to complete
 	HasGraphs  bool
 	Capturing  bool
@@ -73,7 +76,7 @@ func (v View) Usage() Usage {
 	u := Usage{
 		Figures: l.Figures(), Overflow: l.Overflow(), Total: h.info.TotalBytes, Limit: l.Rules.Limit, Ceiling: l.Rules.Ceiling,
 		PeakRequested: l.PeakRequested(0), HasPending: h.fences.Busy(), HasGraphs: len(h.graphs) > 0, Capturing: h.capturing(),
-		TrimDue: h.trimDue(), Closed: h.closed, Leased: h.leases.bytes,
+		TrimDue: h.trimDue(), Closed: h.closed, Leased: h.leases.bytes, Version: h.changes + l.EverRemoved(),
 	}
 	u.Idle, u.Releasable = h.idle()
 	return u

@@ -85,6 +85,8 @@ type Need struct {
 	Bytes    int64 // after rounding
 	Cached   int64 // of the sizes that, each by itself, a cached block fits
 	Capacity int64 // the most that could ever be live
+	Charge   int64 // toward quotas
+	Own      int64 // the live buffers that are the call's own, and so will not be freed meanwhile
 	Captured bool  // its stream is being captured
 	// Quotas are the scopes whose quotas it counts toward, innermost first.
 	Quotas []*Scope
@@ -121,14 +123,20 @@ func (w *Waiter) Need() (d Need, err error) {
 		d.Capacity -= d.Capacity % ledger.Granule
 	}
 	d.Captured, d.Events = err == nil && h.captures[&spec.Stream.queue] != nil, w.events
+	d.Charge = d.Bytes
+	var charged int64
+	if g, length := spec.Growth(); g != nil {
+		charged, spec.Scope = g.charge(g.Length), g.Spec.Scope // it may have escaped
+		d.Charge, d.Capacity, d.Own = max(g.charge(length)-charged, 0), d.Capacity-g.bodySize(), min(g.bodySize(), 1)
+	}
 	if err == nil && spec.Scope.underQuota() {
 		for q := spec.Scope.quota; q != nil; q = q.outer {
 			d.Quotas = append(d.Quotas, q.scope)
-			if d.Bytes > q.limit {
-				return d, q.refusal(w.Total(d.Bytes).Spec.Size, d.Bytes)
+			if d.Charge > 0 && d.Charge > q.limit-charged {
+				return d, q.refusal(w.Total(d.Bytes).Spec.Size, d.Charge)
 			}
 		}
-		d.OverQuota = h.checkQuota(spec.Scope, d.Bytes, d.Bytes)
+		d.OverQuota = h.checkQuota(spec.Scope, d.Bytes, d.Charge)
 	}
 	return d, err
 }
@@ -139,7 +147,7 @@ func (w *Waiter) WatchQuota(s *Scope, n int64) *QuotaError {
 	w.heap.mu.Lock()
 	defer w.heap.mu.Unlock()
 	q := s.quota
-	if n <= q.limit-q.used {
+	if n == 0 || n <= q.limit-q.used {
 		return nil
 	}
 	q.waiter = w
@@ -245,6 +253,7 @@ func (w *Waiter) freed(serial uint64) {
 
 // changed tells the waiter of room that may have come without a free. It needs mu.
 func (h *Heap) changed() {
+	h.changes++
 	if h.waiter != nil {
 		h.waiter.events.Changed = true
 		h.waiter.wake()

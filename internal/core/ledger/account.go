@@ -106,6 +106,7 @@ func (a *Account) Stats() stats.Pool {
 // SetAsleep takes the blocks of an account of pages off the device's counters, or puts them back.
 // That counts as a removal and an addition.
 func (l *Ledger) SetAsleep(a *Account, asleep bool) {
+	l.foldStepPeak()
 	to := &l.device
 	if asleep {
 		to = &l.asleep
@@ -115,6 +116,7 @@ func (l *Ledger) SetAsleep(a *Account, asleep bool) {
 		to.enter(b)
 	}
 	a.side, a.asleep = to, asleep
+	l.restart(thisStep) // or the peak would count the account twice
 	if asleep {
 		return
 	}

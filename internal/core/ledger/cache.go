@@ -62,10 +62,21 @@ func (c *Cache) holeList() *blocks.Pool[Entry] {
 // Segments yields the cache's, in any order.
 func (c *Cache) Segments() iter.Seq[*Segment] { return maps.Keys(c.segments) }
 
-// IdleSegments yields the free blocks that are a whole segment, smallest first.
-func (c *Cache) IdleSegments(yield func(*Block) bool) {
-	for b := range c.free.Ascending(c.least) {
-		if b.Whole() && !yield(b) {
+// IdleSegments yields the free blocks of at least size bytes that are a whole segment, smallest first.
+func (c *Cache) IdleSegments(size int64) iter.Seq[*Block] {
+	return func(yield func(*Block) bool) {
+		for b := range c.free.Ascending(max(size, c.least)) {
+			if b.Whole() && !yield(b) {
+				return
+			}
+		}
+	}
+}
+
+// LargestIdleSegments yields them all, largest first.
+func (c *Cache) LargestIdleSegments(yield func(*Block) bool) {
+	for b := range c.free.Descending() {
+		if b.Size() < c.least || b.Whole() && !yield(b) {
 			return
 		}
 	}

@@ -82,7 +82,7 @@ type totals struct {
 	pages    stats.Pages
 	failures map[string]int64   // by cause
 	earlier  [spans]stats.Peaks // what the gauges' own peaks no longer cover
-	stepPeak int64              // of live bytes on all sides; 0 if nothing has overflowed in this step
+	stepPeak int64              // of live bytes on all sides, up to the last change off the device
 }
 
 // Count adds n to a total.
@@ -118,6 +118,12 @@ func (l *Ledger) Figures() Figures {
 
 // Reserved returns the bytes that the driver has charged on the device.
 func (l *Ledger) Reserved() int64 { return l.device.reservedBytes.total() }
+
+// EverRemoved returns the bytes on the device that have stopped being live, plus those that have stopped being active.
+func (l *Ledger) EverRemoved() int64 {
+	n := &l.device
+	return n.allocatedBytes.byKind().All.Removed + n.pendingBytes.plus(n.allocatedBytes).byKind().All.Removed
+}
 
 // Live returns the live buffers of all sides.
 func (l *Ledger) Live() holders.Amount {
@@ -169,9 +175,15 @@ func (l *Ledger) restart(s span) (ended stats.Peaks) {
 	return ended
 }
 
+// foldStepPeak comes before any change to the live bytes off the device, which the device's peak leaves out.
+func (l *Ledger) foldStepPeak() {
+	l.stepPeak = max(l.stepPeak, l.restart(thisStep).Allocated+l.host.allocatedBytes.total()+l.asleep.allocatedBytes.total())
+}
+
 // EndStep returns the peak of live bytes in a step of the program's loop, and what the collector freed.
 func (l *Ledger) EndStep() (peak, dropped int64) {
-	peak, dropped = max(l.restart(thisStep).Allocated, l.stepPeak), l.counts[DroppedBytes]
+	l.foldStepPeak()
+	peak, dropped = l.stepPeak, l.counts[DroppedBytes]
 	l.stepPeak, l.counts[DroppedBytes] = 0, 0
 	return peak, dropped
 }

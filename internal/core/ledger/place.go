@@ -35,6 +35,9 @@ func (l *Ledger) Place(c *Cache, b *Block, size, requested int64, exact bool) *B
 			flags |= oversize
 			n.oversizeAllocations.Add(1)
 		}
+		if n != &l.device { // the host parks nothing
+			l.foldStepPeak()
+		}
 		b = c.free.Take(b, size)
 		if b.Data.Cache != c {
 			l.Assign(b, c)
@@ -52,9 +55,6 @@ func (l *Ledger) Place(c *Cache, b *Block, size, requested int64, exact bool) *B
 		c.account.allocations.Add(1)
 		c.account.allocatedBytes.Add(size)
 		c.account.changeActive(kind, size)
-		if n == &l.host {
-			l.stepPeak = max(l.stepPeak, l.Live().Bytes)
-		}
 	}
 	if l.index.built() {
 		l.index.add(b)
@@ -73,6 +73,9 @@ func (l *Ledger) Free(b *Block, awaited int) {
 	if e.Flags&InPool != 0 {
 		c.account.allocations.Sub(1)
 		c.account.allocatedBytes.Sub(size)
+		if n != &l.device {
+			l.foldStepPeak()
+		}
 	}
 	if e.Flags&oversize != 0 {
 		n.oversizeAllocations.Sub(1)

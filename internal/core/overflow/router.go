@@ -4,7 +4,6 @@ import (
 	"github.com/cualloc/cualloc/internal/core/heap"
 	"github.com/cualloc/cualloc/internal/core/ledger"
 	"github.com/cualloc/cualloc/internal/core/survey"
-	"github.com/cualloc/cualloc/internal/units"
 )
 
 const mostBackoff = 1 << 12
@@ -14,12 +13,24 @@ type Router struct {
 	Heap *heap.Heap
 
 	unreclaimable int64 // seems releasable on the device, but the last release left it
+	bound         bound
 	latest        int64 // the size of the latest block; 0 if there was none
 	inStep        bool  // it came in this step
 	// served counts the misses that the device has served since that block. Idle host memory
 	// goes back once that exceeds backoff, which then doubles: a release waits for the device,
 	// and a step may need the memory again and again.
 	served, backoff int64
+}
+
+// bound is the largest request that the device could serve for a stream, while its state lasts.
+type bound struct {
+	state
+	most int64
+}
+
+type state struct {
+	stream        *heap.Stream
+	version, room int64
 }
 
 // Bound returns the most host memory that may be reserved.
@@ -46,7 +57,12 @@ func (o *Router) Serve(r *heap.Request) error {
 		return heap.ErrNoRoom
 	}
 	if !r.SkippedSync {
-		o.Heap.Read(func(v heap.View) { o.unreclaimable = v.Usage().Releasable })
+		o.Heap.Read(func(v heap.View) {
+			o.unreclaimable = v.Usage().Releasable
+			if o.bound.stream == r.Spec.Stream && o.bound.version == v.Usage().Version { // the miss has shown better
+				o.bound.most = min(o.bound.most, r.Size-1)
+			}
+		})
 	}
 	err := o.Heap.ServeOnHost(r, factory)
 	if err == nil && r.Cache.Arena.Traits.OnHost {
@@ -71,57 +87,20 @@ func (o *Router) SkipSync(r *heap.Request) bool {
 	if !o.MayServe(r) || o.Heap.Usage().Overflow.ReservedBytes.Current == 0 {
 		return false
 	}
-	room, fits := o.room(), true
-	var lacking, gain, unreclaimable int64
-	o.Heap.Read(func(v heap.View) {
-		caches, size, u := v.CachesFor(r.Spec.Stream), v.SizeOf(r), v.Usage()
-		if caches == nil {
-			return
-		}
-		lacking = max(units.RoundUp(size, ledger.Granule)-room, 1)
-		gain, fits = pendingGain(v, caches[v.Main().KindOf(size)], size)
-		o.unreclaimable = min(o.unreclaimable, u.Releasable)
-		gain, unreclaimable = gain+u.Releasable-o.unreclaimable, o.unreclaimable
-	})
-	if fits || gain >= lacking {
+	room, err := o.Heap.Headroom()
+	now, known, size := state{stream: r.Spec.Stream, room: room.Room}, bound{}, int64(0)
+	o.Heap.Read(func(v heap.View) { now.version, known, size = v.Usage().Version, o.bound, v.SizeOf(r) })
+	if err != nil {
 		return false
 	}
-	// The buffers that pinned what was unreclaimable may have been freed since.
-	return gain+unreclaimable < lacking || survey.Releasable(o.Heap, r.Spec.Stream) < lacking
-}
-
-// pendingGain returns what a wait for pending frees would make releasable, and whether it
-// would leave a block of size bytes in the cache own.
-func pendingGain(v heap.View, own *heap.Cache, size int64) (gain int64, fits bool) {
-	if !v.Usage().HasPending {
-		return 0, false
+	if u := o.Heap.Usage(); size > room.Room+u.Idle+u.Pending { // however well it were packed
+		return true
 	}
-	for s := range v.Segments() {
-		c := heap.CacheOf(s.First())
-		if c.Arena.OffDevice() || c.Arena.Graph || !c.HasPending() && !c.Stream.Retired() {
-			continue
-		}
-		// A retired stream's cache passes to the others after a wait.
-		within := c == own || c.Stream.Retired() && c.Arena == own.Arena && c.Kind == own.Kind
-		var run, waiting int64
-		for b := s.First(); b != nil; b = b.Next() {
-			switch {
-			case b.Data.State == ledger.Pending:
-				run, waiting = run+b.Size(), waiting+b.Size()
-			case c.IsFree(b):
-				run += b.Size()
-			default:
-				run = 0
-			}
-			fits = fits || within && run >= size
-		}
-		if !c.Segmented {
-			gain += waiting
-		} else if waiting > 0 && run == s.Size() {
-			gain += run
-		}
+	if known.state != now { // the walk is made once for many requests
+		known = bound{now, survey.Available(o.Heap, now.stream).Most}
+		o.Heap.Read(func(heap.View) { o.bound = known })
 	}
-	return gain, fits
+	return size > known.most
 }
 
 // DeviceServed gives the host its idle memory back if the device now has room for as much, or has
@@ -162,6 +141,12 @@ func IdleBytes(v heap.View) (bytes int64) {
 	}
 	graphs := v.Usage().HasGraphs // a pending block may then be one that no wait frees
 	for c := range v.Host().Caches() {
+		if !c.HasPending() {
+			for b := range c.IdleSegments(0) {
+				bytes += b.Size()
+			}
+			continue
+		}
 		for s := range c.Segments() {
 			b := s.First()
 			for b != nil && (c.IsFree(b) || b.Data.State == ledger.Pending && !graphs) {

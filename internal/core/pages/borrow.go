@@ -49,11 +49,11 @@ func (p *policy) borrow(f *filling, kind ledger.Kind, fit fit) {
 		// Each miss goes on round the streams from the last that lent.
 		streams := v.Created()
 		for asked := 0; asked < min(len(streams), lendersAsked) && f.lacking() > 0; asked++ {
-			if c := v.CacheIn(v.Main(), streams[p.lender%len(streams)], kind); c != own {
+			if c := v.CacheIn(v.Main(), streams[f.budget.lender%len(streams)], kind); c != own {
 				p.borrowFrom(v, f, fit, c)
 			}
 			if f.lacking() > 0 {
-				p.lender++
+				f.budget.lender++
 			}
 		}
 	})

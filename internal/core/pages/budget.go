@@ -28,10 +28,12 @@ const (
 	spareShare = 8
 )
 
+// budget changes only when a request succeeds, so that trying again changes nothing.
 type budget struct {
-	peak  int64 // of active bytes at misses, the request included
-	moves int64 // misses that moved pages
-	kept  int64 // bytes that caches have created to keep
+	peak   int64 // of active bytes at misses, the request included
+	moves  int64 // misses that moved pages
+	kept   int64 // bytes that caches have created to keep
+	lender int   // index into the open streams, of the next to ask for pages
 }
 
 // allowance returns the reserved bytes up to which pages are created, not moved.
@@ -73,7 +75,7 @@ func (a *trade) mayKeep() (bytes int64) {
 
 // book enters a filling that succeeded.
 func (p *policy) book(f *filling) {
-	p.budget = budget{f.budget.peak, p.budget.moves + min(int64(f.moved), 1), p.budget.kept + f.kept}
+	p.budget = budget{f.budget.peak, p.budget.moves + min(int64(f.moved), 1), p.budget.kept + f.kept, f.budget.lender}
 	a := tradeOf(f.request.Cache)
 	a.received, a.kept = a.received+int64(f.moved), a.kept+f.kept
 	if a.hasLost {

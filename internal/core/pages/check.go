@@ -11,15 +11,11 @@ import (
 
 func (p *policy) Check(all iter.Seq[*heap.Block], counters stats.Pages) (reserved [2]int64, err error) {
 	stale, aliases, draining := map[*heap.Block]bool{}, map[*page]int{}, 0
-	for _, q := range p.drains {
-		for _, m := range q.moves {
-			for _, r := range m.ranges {
-				stale[r.block] = true
-				for _, m := range r.mappings {
-					aliases[m.page]++
-					draining++
-				}
-			}
+	for r := range p.staleRanges {
+		stale[r.block] = true
+		for _, m := range r.mappings {
+			aliases[m.page]++
+			draining++
 		}
 	}
 	var pages []*page

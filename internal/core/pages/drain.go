@@ -1,6 +1,7 @@
 package pages
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/cualloc/cualloc/blocks"
@@ -11,6 +12,9 @@ import (
 
 // maxAliases bounds the old mappings that wait for their events.
 const maxAliases = 4096
+
+// mostIdleQueues bounds the streams that a miss asks in vain about their moves. The next goes on from there.
+const mostIdleQueues = 16
 
 type mapping struct {
 	addr blocks.Addr
@@ -32,7 +36,7 @@ type move struct {
 
 // drainQueue is one stream's moves, which complete in order.
 type drainQueue struct {
-	stream *heap.Stream // nil for those that need no event
+	stream *heap.Stream
 	moves  []move
 }
 
@@ -61,30 +65,54 @@ func (p *policy) startDraining(change *heap.Change, s *heap.Stream, event cudaex
 			change.Pages.Draining++
 		}
 	}
-	if event == 0 {
-		s = nil
-	}
-	i := slices.IndexFunc(p.drains, func(q *drainQueue) bool { return q.stream == s })
-	if i < 0 {
-		i, p.drains = len(p.drains), append(p.drains, &drainQueue{stream: s})
+	q := &p.settled
+	if event != 0 {
+		q = p.byStream[s]
+		if q == nil {
+			q = &drainQueue{stream: s}
+			p.byStream[s], p.drains = q, append(p.drains, q)
+		}
 	}
 	p.moves++
-	p.drains[i].moves = append(p.drains[i].moves, move{p.moves, event, ranges})
+	q.moves = append(q.moves, move{p.moves, event, ranges})
 }
+
+// staleRanges yields all that drain.
+func (p *policy) staleRanges(yield func(staleRange) bool) {
+	for _, q := range append(slices.Clip(p.drains), &p.settled) {
+		for _, m := range q.moves {
+			for _, stale := range m.ranges {
+				if !yield(stale) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (p *policy) isDraining() bool { return len(p.drains)+len(p.settled.moves) > 0 }
 
 // drain unmaps the ranges whose events have completed, and releases the pages that
 // nothing maps. It waits for nothing.
 func (p *policy) drain() (err error) {
-	if len(p.drains)+len(p.toRelease) == 0 || p.backend.Usage().Capturing {
+	if !p.isDraining() && len(p.toRelease) == 0 || p.backend.Usage().Capturing {
 		return nil
 	}
-	for _, q := range p.drains {
+	err = p.drainQueue(&p.settled)
+	for left, idle := len(p.drains), 0; left > 0 && idle < mostIdleQueues && err == nil; left-- {
+		q := p.drains[0]
+		before := len(q.moves)
 		err = p.drainQueue(q)
-		if err != nil {
-			break
+		if len(q.moves) == before {
+			idle++
+		}
+		p.drains[0], p.drains = nil, p.drains[1:]
+		if len(q.moves) > 0 {
+			p.drains = append(p.drains, q)
+		} else {
+			delete(p.byStream, q.stream)
 		}
 	}
-	p.drains = slices.DeleteFunc(p.drains, func(q *drainQueue) bool { return len(q.moves) == 0 })
 	p.toRelease = slices.DeleteFunc(p.toRelease, func(pg *page) bool {
 		if err != nil || pg.aliases > 0 {
 			return false
@@ -157,12 +185,13 @@ func (p *policy) waitForDevice() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, q := range p.drains {
-		for i := range q.moves {
-			if q.moves[i].number <= started {
-				p.complete(&q.moves[i])
-			}
+		for ; len(q.moves) > 0 && q.moves[0].number <= started; q.moves = q.moves[1:] {
+			p.complete(&q.moves[0])
+			p.settled.moves = append(p.settled.moves, q.moves[0])
 		}
 	}
+	p.drains = slices.DeleteFunc(p.drains, func(q *drainQueue) bool { return len(q.moves) == 0 })
+	maps.DeleteFunc(p.byStream, func(_ *heap.Stream, q *drainQueue) bool { return len(q.moves) == 0 })
 	return nil
 }
 
@@ -237,5 +266,5 @@ func (p *policy) claimIdle(arenas []*heap.Arena, enough int64) (runs []run, drai
 			}
 		}
 	})
-	return runs, len(p.drains) > 0
+	return runs, p.isDraining()
 }

@@ -56,12 +56,8 @@ func (p *policy) BlocksGrowth() (blocks bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.backend.Claim(func(v heap.Claim) {
-		for _, q := range p.drains {
-			for _, m := range q.moves {
-				for _, stale := range m.ranges {
-					blocks = blocks || v.MayGrow(heap.CacheOf(stale.block))
-				}
-			}
+		for stale := range p.staleRanges {
+			blocks = blocks || v.MayGrow(heap.CacheOf(stale.block))
 		}
 	})
 	return blocks

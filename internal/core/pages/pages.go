@@ -64,7 +64,7 @@ var Factory = &heap.Factory{Name: "pages", New: func(h heap.Backend) (heap.Polic
 	size := h.Settings().PageSize
 	return &policy{
 		backend: h, vm: vm, unit: units.RoundUp(max(size, 1), smallestPage(vm)), fixed: size > 0, sleepers: map[*heap.Arena][]*page{},
-		homes: btree.NewG(16, func(a, b *page) bool { return a.home < b.home }),
+		byStream: map[*heap.Stream]*drainQueue{}, homes: btree.NewG(16, func(a, b *page) bool { return a.home < b.home }),
 	}, nil
 }}
 
@@ -83,12 +83,13 @@ type policy struct {
 	// mu guards the rest. It is never held during a wait for the device.
 	mu        sync.Mutex
 	homes     *btree.BTreeG[*page]
-	toRelease []*page // those with no home
-	drains    []*drainQueue
-	moves     uint64 // ever started
-	draining  int    // old mappings
+	toRelease []*page       // those with no home
+	drains    []*drainQueue // in the order of polling; none is empty
+	byStream  map[*heap.Stream]*drainQueue
+	settled   drainQueue // the moves that need no event
+	moves     uint64     // ever started
+	draining  int        // old mappings
 	budget    budget
-	lender    int // index into the open streams
 	peers     []cudaext.Device
 	sleepers  map[*heap.Arena][]*page
 }

@@ -8,27 +8,17 @@ import (
 
 var _ survey.Idler = (*policy)(nil)
 
-func (p *policy) Releasable(f *survey.Allocatable) (bytes int64) {
-	p.backend.Claim(func(heap.Claim) {
-		for run := range f.Runs() {
-			if run.Whole() {
-				bytes += run.Size()
-			}
-		}
-	})
-	return bytes
-}
+func (p *policy) Unit() int64 { return ledger.Granule }
 
-func (p *policy) Offer(f *survey.Allocatable) {
+func (p *policy) Survey(w *survey.Walk) int64 {
 	p.backend.Claim(func(heap.Claim) {
-		for kind := range f.Caches {
-			f.Offer(ledger.Kind(kind), f.Room/ledger.Granule*ledger.Granule)
-		}
-		for run := range f.Runs() {
-			// A miss releases whole segments before it searches again, and may not get as much back.
-			if f.Reaches(run.Cache) && (!run.Whole() || f.Hits(run)) {
-				f.OfferFree(run.Cache.Kind, run.Size())
+		for run := range w.Runs() {
+			var releasable int64
+			if run.Whole() {
+				releasable = run.Size()
 			}
+			w.Add(run, releasable)
 		}
 	})
+	return 0
 }

@@ -13,7 +13,7 @@ func (p *policy) Release(arenas []*heap.Arena, bytes int64) error {
 	choose := func(v heap.Claim) []*heap.Block { return v.IdleSegments(arenas...) }
 	if bytes != heap.All {
 		choose = func(v heap.Claim) []*heap.Block {
-			chosen := cover(v.IdleSegments(arenas...), bytes)
+			chosen := v.Cover(bytes, arenas...)
 			for _, b := range chosen {
 				bytes -= b.Size()
 			}

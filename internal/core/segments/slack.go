@@ -1,9 +1,7 @@
 package segments
 
 import (
-	"cmp"
 	"math"
-	"slices"
 	"sync"
 
 	"github.com/cualloc/cualloc/internal/core/heap"
@@ -104,7 +102,7 @@ func (p *policy) trim(r *heap.Request) (bool, error) {
 	excess := p.excess(r, u) - p.roomFor(m)
 	var chosen []*heap.Block
 	err := p.release(func(v heap.Claim) []*heap.Block {
-		chosen = cover(v.IdleSegments(v.Arenas()...), excess)
+		chosen = v.Cover(excess, v.Arenas()...)
 		return chosen
 	})
 	if err != nil || len(chosen) == 0 {
@@ -116,18 +114,6 @@ func (p *policy) trim(r *heap.Request) (bool, error) {
 		err = p.backend.WaitForPending()
 	}
 	return true, err
-}
-
-// cover takes the smallest segment that covers what is left of the excess, or else the
-// largest, until nothing is left.
-func cover(idle []*heap.Block, excess int64) (chosen []*heap.Block) {
-	slices.SortStableFunc(idle, func(a, b *heap.Block) int { return cmp.Compare(a.Size(), b.Size()) })
-	for excess > 0 && len(idle) > 0 {
-		i, _ := slices.BinarySearchFunc(idle, excess, func(b *heap.Block, size int64) int { return cmp.Compare(b.Size(), size) })
-		i = min(i, len(idle)-1)
-		chosen, excess, idle = append(chosen, idle[i]), excess-idle[i].Size(), idle[:i]
-	}
-	return chosen
 }
 
 // growThriftily passes the waste threshold rather than pass the budget or fail. A trim leaves

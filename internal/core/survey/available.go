@@ -11,35 +11,39 @@ import (
 	"github.com/cualloc/cualloc/internal/units"
 )
 
-// A driver needs some of the memory that it calls free, for page tables. So the search leaves
-// out this share of what the driver would have to give, up to a bound.
+// The largest request that a miss would serve is not worked out, which would take a second copy of
+// each policy. It is bounded, by two things that every miss does before it fails: it waits for pending
+// frees and searches its caches, and it releases all that is idle and asks the driver.
+
+// A driver needs some of the memory that it calls free, for page tables. So the lower bound leaves
+// out this share of what the driver would have to give, up to a most.
 const marginShare, mostMargin = 64, 256 * units.MiB
 
-// Idler is a [heap.Policy] that can say what its idle memory is good for. Those of the device are.
+// Idler is a [heap.Policy] that can say what a release would give back. Those of the device are.
 // Its methods must not wait.
 type Idler interface {
-	// Releasable returns what a release would give the driver.
-	Releasable(*Allocatable) int64
-	// Offer makes an offer for each way in which its steps could serve a request.
-	Offer(*Allocatable)
+	// Survey calls [Walk.Add] for each of [Walk.Runs], and returns any other bytes that it would release.
+	Survey(*Walk) int64
+	// Unit returns the least that it can get from the driver.
+	Unit() int64
 }
 
-// Allocatable is the search for the largest request that a stream could get. Each policy of
-// the device first adds to Releasable, and then the stream's own makes offers.
-type Allocatable struct {
-	Caches     [2]*heap.Cache // that would serve the request, by kind
-	Releasable int64          // what emptying the cache would give the driver
-	Room       int64          // what could be reserved after that; set for the offers
-	Capturing  bool           // so nothing is waited for or released
-	// Flushes says that the cache would be emptied before it is searched.
-	Flushes bool
+// Bounds are those of the largest request that a stream could get on the device.
+type Bounds struct{ Least, Most int64 }
 
-	view     heap.View
-	policies []heap.Policy
-	asked    heap.Policy
-	retained map[*heap.Block]bool // pending, but not for an event
-	most     int64                // the largest block that the limits allow
-	best     int64
+// Walk is one pass over the idle memory of all policies.
+type Walk struct {
+	view      heap.View
+	caches    [2]*heap.Cache // that would serve the request, by kind
+	asked     heap.Policy
+	retained  map[*heap.Block]bool // pending, but not for an event
+	capturing bool                 // so nothing is waited for or released
+	flushes   bool                 // the cache would be emptied before it is searched
+	ceiling   int64                // the largest block that the limits allow
+
+	bounds     Bounds
+	releasable int64
+	remnant    int64 // the most that a release would leave of a run, and that new pages might extend
 }
 
 // Run is adjacent blocks that would be one free block after a wait for pending frees.
@@ -54,18 +58,18 @@ func (r Run) Size() int64 { return int64(r.Last.End() - r.First.Addr()) }
 // Whole reports whether the run is all of its segment.
 func (r Run) Whole() bool { return r.First.Prev() == nil && r.Last.Next() == nil }
 
-// Runs yields those of the arenas of the policy that is being asked, in any order.
-// A graph's are left out, unless they would serve the request. It may be called only within [heap.Backend.Claim].
-func (f *Allocatable) Runs() iter.Seq[Run] {
+// Runs yields those of the policy that is being asked, in any order. A graph's are left out, unless
+// they would serve the request. It may be called only within [heap.Backend.Claim].
+func (w *Walk) Runs() iter.Seq[Run] {
 	return func(yield func(Run) bool) {
-		for _, a := range f.view.Arenas() {
-			if a.OffDevice() || a.Graph && a != f.Caches[ledger.Small].Arena {
+		for _, a := range w.view.Arenas() {
+			if a.OffDevice() || a.Graph && a != w.caches[ledger.Small].Arena {
 				continue
 			}
 			for each := range a.Caches() {
 				c := each.Owner.(*heap.Cache)
 				for s := range c.Segments() {
-					if c.Policy == f.asked && !f.runsOf(c, s, yield) {
+					if c.Policy == w.asked && !w.runsOf(c, s, yield) {
 						return
 					}
 				}
@@ -74,11 +78,11 @@ func (f *Allocatable) Runs() iter.Seq[Run] {
 	}
 }
 
-func (f *Allocatable) runsOf(c *heap.Cache, s *ledger.Segment, yield func(Run) bool) bool {
+func (w *Walk) runsOf(c *heap.Cache, s *ledger.Segment, yield func(Run) bool) bool {
 	run := Run{Cache: c}
 	for b := s.First(); b != nil; b = b.Next() {
 		switch {
-		case c.IsFree(b) || b.Data.State == ledger.Pending && !f.Capturing && !f.retained[b]:
+		case c.IsFree(b) || b.Data.State == ledger.Pending && !w.capturing && !w.retained[b]:
 			run.First, run.Last = cmp.Or(run.First, b), b
 		case run.First != nil:
 			if !yield(run) {
@@ -90,135 +94,117 @@ func (f *Allocatable) runsOf(c *heap.Cache, s *ledger.Segment, yield func(Run) b
 	return run.First == nil || yield(run)
 }
 
-// Reaches reports whether the request could take a free block of c.
-func (f *Allocatable) Reaches(c *heap.Cache) bool {
-	own := f.Caches[c.Kind]
-	return c == own || c.Arena == own.Arena && c.Growable == nil && (c.Stream.Unowned() || c.Stream.Retired() && !f.Capturing)
-}
-
-// Home returns the cache whose segments a miss of this kind would work in: the stream's own,
-// or if that has none, an unowned cache with only one to take over.
-func (f *Allocatable) Home(kind ledger.Kind) *heap.Cache {
-	own := f.Caches[kind]
-	if unowned := own.Unowned(); own.NumSegments() == 0 && unowned.NumSegments() == 1 {
-		return unowned
+// Add takes a run, of which a release would give the driver so many bytes.
+func (w *Walk) Add(run Run, releasable int64) {
+	c, own := run.Cache, w.caches[run.Cache.Kind]
+	if w.capturing {
+		releasable = 0
 	}
-	return own
-}
-
-// Hits reports whether the run would serve a request as it is, before any step of a miss.
-func (f *Allocatable) Hits(r Run) bool {
-	c := r.Cache
-	return !f.Flushes && r.First == r.Last && c.IsFree(r.First) && (c == f.Caches[c.Kind] || c == f.Caches[c.Kind].Unowned())
-}
-
-// Offer says that a request of this kind could have a new block of up to so many bytes.
-func (f *Allocatable) Offer(kind ledger.Kind, bytes int64) { f.offer(kind, bytes, false) }
-
-// OfferFree says that it could have a free block of exactly so many, if the settings allow.
-func (f *Allocatable) OfferFree(kind ledger.Kind, bytes int64) { f.offer(kind, bytes, true) }
-
-func (f *Allocatable) offer(kind ledger.Kind, bytes int64, free bool) {
-	rules, arena, most := f.view.Rules(), f.Caches[kind].Arena, min(bytes, f.most)
-	if kind == ledger.Small {
-		most = min(most, arena.SmallUpTo)
-	}
-	if most <= f.best || free && rules.Uncached {
+	w.releasable += releasable
+	passedOn := c.Stream.Unowned() || c.Stream.Retired() && !w.capturing
+	if c.Arena != own.Arena || c.Growable != nil || c.Stream != own.Stream && !passedOn {
 		return
 	}
-	size := largestRequest(rules, most)
-	block := rules.BlockSize(size)
-	if arena.KindOf(block) == kind && (!free || !f.Caches[kind].Segmented || rules.Allows(bytes, block)) {
-		f.best = max(f.best, size)
+	w.bounds.Most = max(w.bounds.Most, run.Size())
+	if !c.Segmented {
+		w.remnant = max(w.remnant, run.Size()-releasable)
+	}
+	// What a release takes may not all come back, so such a run counts only if a search comes first.
+	// Pages search after their wait, and segments only before it.
+	isFree := run.First == run.Last && c.IsFree(run.First) && !c.Stream.Retired()
+	if rules := w.view.Rules(); !rules.Uncached && (releasable == 0 || !w.flushes && (isFree || !c.Segmented)) {
+		w.offer(run.Size(), func(block int64) bool {
+			return own.Arena.KindOf(block) == c.Kind && (!c.Segmented || rules.Allows(run.Size(), block))
+		})
 	}
 }
 
-// largestRequest returns the most that is rounded up to no more than so many bytes.
-func largestRequest(rules *ledger.Rules, bytes int64) int64 {
-	steps := sort.Search(int(min(bytes, ledger.MaxRequest)/ledger.DriverAlignment), func(i int) bool {
+// offer raises the lower bound to the largest request within so many bytes, if its block suits.
+func (w *Walk) offer(bytes int64, suits func(block int64) bool) {
+	bytes = min(bytes, w.ceiling, ledger.MaxRequest)
+	if bytes <= w.bounds.Least {
+		return
+	}
+	rules := w.view.Rules()
+	size := ledger.DriverAlignment * int64(sort.Search(int(bytes/ledger.DriverAlignment), func(i int) bool {
 		return rules.BlockSize(int64(i+1)*ledger.DriverAlignment) > bytes
-	})
-	return int64(steps) * ledger.DriverAlignment
+	}))
+	if suits(rules.BlockSize(size)) {
+		w.bounds.Least = max(w.bounds.Least, size)
+	}
 }
 
-// Available returns the largest size that the steps of a miss would find on the device for
-// the stream. It walks every block, and neither waits nor changes anything.
-func Available(h *heap.Heap, s *heap.Stream) (best int64) {
+// Available walks every block, and neither waits nor changes anything.
+func Available(h *heap.Heap, s *heap.Stream) (bounds Bounds) {
 	h.WithoutGrowth(func() { // keeps reserved bytes from rising after the driver has said what is free
 		free, noFree := h.Device().FreeMemory()
-		f := begin(h, s)
-		if f == nil || fault.IsSticky(noFree) {
+		var w *Walk
+		var policies []heap.Policy
+		h.Read(func(v heap.View) { w, policies = newWalk(v, s), v.Policies() })
+		if w == nil || fault.IsSticky(noFree) {
 			return
+		}
+		for _, w.asked = range policies {
+			if idler, ok := w.asked.(Idler); ok {
+				if more := idler.Survey(w); !w.capturing {
+					w.releasable += more
+				}
+			}
 		}
 		if noFree != nil {
 			free = 0
 		}
-		f.Room, f.asked = roomAfter(h, f.Releasable, free), f.Caches[ledger.Small].Policy
-		f.asked.(Idler).Offer(f)
-		best = f.best
+		least, most := roomAfter(h, w.releasable, free)
+		unit := w.caches[ledger.Small].Policy.(Idler).Unit()
+		h.Read(func(heap.View) { w.offer(least/unit*unit, func(int64) bool { return true }) })
+		bounds = Bounds{w.bounds.Least, max(w.bounds.Most, most+2*w.remnant)}
 	})
-	return best
+	return bounds
 }
 
-// Releasable returns what emptying the cache would give the driver, or 0 for an unusable stream.
-func Releasable(h *heap.Heap, s *heap.Stream) (bytes int64) {
-	h.WithoutGrowth(func() {
-		if f := begin(h, s); f != nil {
-			bytes = f.Releasable
-		}
-	})
-	return bytes
-}
-
-// begin returns nil if the stream can have nothing. It needs growth.
-func begin(h *heap.Heap, s *heap.Stream) (f *Allocatable) {
-	h.Read(func(v heap.View) { f = blank(v, s) })
-	if f == nil || f.Capturing {
-		return f
-	}
-	for _, p := range f.policies {
-		if idler, ok := p.(Idler); ok {
-			f.asked = p
-			f.Releasable += idler.Releasable(f)
-		}
-	}
-	return f
-}
-
-func blank(v heap.View, s *heap.Stream) *Allocatable {
+// newWalk returns nil if the stream can have nothing.
+func newWalk(v heap.View, s *heap.Stream) *Walk {
 	caches, u := v.CachesFor(s), v.Usage()
 	if caches == nil {
 		return nil
 	}
-	f := &Allocatable{Caches: *caches, Capturing: u.Capturing, Flushes: u.TrimDue, view: v, policies: v.Policies(), most: ledger.Unset}
+	w := &Walk{caches: *caches, capturing: u.Capturing, flushes: u.TrimDue, view: v, ceiling: ledger.Unset}
 	held := u.Active
-	if !f.Capturing {
-		held, f.retained = u.Allocated, map[*heap.Block]bool{}
+	if !w.capturing {
+		held, w.retained = u.Allocated, map[*heap.Block]bool{}
 		for b := range v.LeasedBlocks {
-			f.retained[b], held = true, held+b.Size()
+			w.retained[b], held = true, held+b.Size()
 		}
 		for _, a := range v.Arenas() {
 			for _, b := range a.Retained {
-				if !f.retained[b] && !heap.CacheOf(b).Arena.OffDevice() {
-					f.retained[b], held = true, held+b.Size()
+				if !w.retained[b] && !heap.CacheOf(b).Arena.OffDevice() {
+					w.retained[b], held = true, held+b.Size()
 				}
 			}
 		}
 	}
 	if u.Reserved > max(u.Ceiling, 0) {
-		f.most = u.Ceiling - held
+		w.ceiling = u.Ceiling - held
 	}
-	return f
+	return w
 }
 
-// roomAfter returns what could be reserved once so much is released, if the driver says
-// that so much is free now.
-func roomAfter(h *heap.Heap, released, free int64) int64 {
+// roomAfter returns what could be reserved once so much is released, with the margin and without,
+// if the driver says that so much is free now.
+func roomAfter(h *heap.Heap, released, free int64) (least, most int64) {
 	u, config := h.Usage(), h.Settings()
+	// A driver that has promised more than it has says 0, and others may get all that we release.
+	owing := free <= 0 && u.Reserved < u.Total
 	free = min(max(free, 0), u.Total-u.Reserved) + released
 	margin := min(free/marginShare/ledger.Granule*ledger.Granule, mostMargin)
 	if config.Divisions != [16]int{} { // it would cost a whole step, and rounding down to one nearly always leaves enough
 		margin = 0
 	}
-	return max(0, min(u.Ceiling-(u.Reserved-released), free-max(margin, config.Headroom)))
+	room := func(margin int64) int64 {
+		return max(0, min(u.Ceiling-(u.Reserved-released), free-max(margin, config.Headroom)))
+	}
+	if owing {
+		margin = free
+	}
+	return room(margin), room(0)
 }

@@ -50,7 +50,7 @@ func addRequest(f *oom.Figures, v heap.View, config *settings.Config, r *heap.Re
 	}
 	f.Config, f.Holders = config.Values, holders.Summarize(holdingsOnDevice(v))
 	f.Capturing, f.HasGraphs, f.InPool = u.Capturing, u.HasGraphs, arena != v.Main() && r.Spec.IsBuffer()
-	f.Sleep = sleep(v, r)
+	f.Sleep, f.Waits = sleep(v, r), r.Spec.Call == heap.WaitCall
 	_, f.GrowsTo = r.Spec.Growth()
 	f.Overflow = oom.Overflow{
 		Possible: v.MayOverflow(r),

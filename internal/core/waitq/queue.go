@@ -52,11 +52,15 @@ func New(h *heap.Heap) *Queue {
 	return &Queue{heap: h, closed: make(chan struct{}), lines: map[*heap.Scope]*list.List{}}
 }
 
-// AddTo fills in the queue's counters.
-func (q *Queue) AddTo(s *stats.Stats) {
+// AddTo fills in the queue's counters, and returns how many of the waiting calls a quota holds.
+func (q *Queue) AddTo(s *stats.Stats) (atQuotas int64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	s.Waiting, s.Waits, s.WaitTimeouts, s.WaitTime = q.waiting, q.waits, q.timeouts, q.waitTime
+	if line := q.lines[device]; line != nil {
+		return q.waiting - int64(line.Len())
+	}
+	return q.waiting
 }
 
 // Close fails all calls, now and later, without waiting for the device. When it returns

@@ -83,7 +83,7 @@ func (c *call) advance(d heap.Need) (ahead <-chan struct{}, over *heap.QuotaErro
 		}
 		select {
 		case <-c.places[i].first:
-			over = c.waiter.WatchQuota(scope, d.Bytes)
+			over = c.waiter.WatchQuota(scope, d.Charge)
 		default:
 			ahead = c.places[i].first
 		}

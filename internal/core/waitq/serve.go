@@ -107,7 +107,7 @@ func (c *call) serve() ([]heap.Handle, error) {
 			if !c.freeLive(d, o) {
 				recheckAt = time.Now().Add(recheckInterval)
 			}
-		case noFreeCanCome(o) && !c.waitsForOthers(d, o):
+		case noFreeCanCome(d, o) && !c.waitsForOthers(d, o):
 			r := c.waiter.Total(d.Bytes)
 			r.AddTried("wait until every other buffer is freed")
 			return nil, c.heap.Fail(r)
@@ -119,7 +119,9 @@ func (c *call) serve() ([]heap.Handle, error) {
 	}
 }
 
-func noFreeCanCome(o heap.Headroom) bool { return o.Buffers == 0 && o.Leased == 0 && !o.Capturing }
+func noFreeCanCome(d heap.Need, o heap.Headroom) bool {
+	return o.Buffers <= d.Own && o.Leased == 0 && !o.Capturing
+}
 
 func (c *call) waitsForOthers(d heap.Need, o heap.Headroom) bool {
 	return c.heap.Settings().WaitForOthers && o.WithoutOthers >= d.Bytes && o.WithoutOthers > o.Available
@@ -133,9 +135,9 @@ func (c *call) worthAttempting(d heap.Need, o heap.Headroom) bool {
 	// A pending block may be all that keeps a whole segment from being released.
 	possible := o.Available >= d.Bytes && (o.Room+o.Releasable+d.Cached >= d.Bytes || o.Pending)
 	switch {
-	case !possible && !noFreeCanCome(o): // an error comes only after an attempt
+	case !possible && !noFreeCanCome(d, o): // an error comes only after an attempt
 		return false
-	case !c.attempted || d.Changed || obtainable(o) >= c.mostAfterFailure+ledger.Granule || d.Freed && noFreeCanCome(o):
+	case !c.attempted || d.Changed || obtainable(o) >= c.mostAfterFailure+ledger.Granule || d.Freed && noFreeCanCome(d, o):
 		return true
 	}
 	// The totals are no better, but the pieces may lie otherwise, or the driver have recovered.

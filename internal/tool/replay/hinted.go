@@ -52,6 +52,9 @@ type hinted struct {
 	// those up to movesDone are complete without a hint.
 	moving    bool
 	movesDone uint64
+	// repeating says that the present call stands for the rest of one that had already missed in the
+	// run. Until it misses too, its polls are none of the run's, and learn nothing new.
+	repeating bool
 	// nextHandle is that of the next stream. Under the peer's rules any is valid.
 	nextHandle cudaext.Stream
 }
@@ -89,7 +92,7 @@ func (d *hinted) open(handle cudaext.Stream) {
 }
 
 // begin starts an event. What was to complete during the last one now has.
-func (d *hinted) begin(i int, moving bool) {
+func (d *hinted) begin(i int, moving, repeating bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, s := range d.touched {
@@ -98,7 +101,7 @@ func (d *hinted) begin(i int, moving bool) {
 		}
 		s.queries, s.coming = 0, s.coming[:0]
 	}
-	d.now, d.moving, d.touched = int32(i), moving, d.touched[:0]
+	d.now, d.moving, d.repeating, d.touched = int32(i), moving, repeating, d.touched[:0]
 }
 
 func (d *hinted) done(h trace.Hint) {
@@ -150,14 +153,32 @@ func (d *hinted) QueryEvent(e cudaext.Event) (bool, error) {
 	if s == nil {
 		return true, nil
 	}
-	for ; len(s.coming) > 0 && s.coming[0].Value <= s.queries; s.coming = s.coming[1:] {
+	for ; !d.repeating && len(s.coming) > 0 && s.coming[0].Value <= s.queries; s.coming = s.coming[1:] {
 		s.doneAt = max(s.doneAt, s.coming[0].UpTo)
 	}
 	if m.at <= s.doneAt || m.serial <= max(d.allDone, s.doneSerial) || m.move && m.serial <= d.movesDone {
 		return true, nil
 	}
-	s.queries, d.touched = s.queries+1, append(d.touched, s)
+	if !d.repeating {
+		s.queries, d.touched = s.queries+1, append(d.touched, s)
+	}
 	return false, nil
+}
+
+func (d *hinted) MemInfo() (free, total int64, err error) {
+	d.missed()
+	return d.Device.MemInfo()
+}
+
+func (d *hinted) Alloc(size int64) (cudaext.Ptr, error) {
+	d.missed()
+	return d.Device.Alloc(size)
+}
+
+func (d *hinted) missed() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.repeating = false
 }
 
 func (d *hinted) SynchronizeEvent(e cudaext.Event) error {

@@ -97,7 +97,7 @@ func (p *program) playAt(i int) (err error) {
 	if e.Flags&line.Also != 0 { // the first line of the call has made it
 		return nil
 	}
-	p.hinted.begin(i, p.trace.Run != nil && !p.asRecorded() && (e.Op == line.Alloc || e.Op == line.Resize))
+	p.hinted.begin(i, p.trace.Run != nil && !p.asRecorded() && (e.Op == line.Alloc || e.Op == line.Resize), p.repeats(i))
 	p.followHints(i)
 	from, s := p.sources[in], p.streams[e.Stream].Stream
 	switch e.Op {

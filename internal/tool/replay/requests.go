@@ -105,6 +105,15 @@ func (p *program) isLastAttempt(i int) bool {
 	return next.Op == line.Alloc && next.Flags == line.Failed && next.Bytes == e.Bytes && next.Stream == e.Stream
 }
 
+// repeats reports whether the i-th event goes on with a request whose attempt was just replayed.
+func (p *program) repeats(i int) bool {
+	if i == 0 || !p.asRecorded() || p.isLastAttempt(i-1) {
+		return false
+	}
+	e, next := p.trace.Events[i-1], p.trace.Events[i]
+	return e.Op == line.Ask && e.Flags&line.Pressure != 0 && (next.Op == line.Ask || next.Op == line.Alloc) && next.Bytes == e.Bytes && next.Stream == e.Stream
+}
+
 func unlessDenied(err error) error {
 	if errors.As(err, new(*allocator.OOMError)) || errors.Is(err, errWouldWait) {
 		return nil

@@ -1,0 +1,57 @@
+package allocator_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cualloc/cualloc/allocator"
+	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/cudaext/sim"
+)
+
+func wakeSays(t *testing.T, p *allocator.Pool, within time.Duration, want error, words string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), within)
+	defer cancel()
+	if err := p.Wake(ctx); !errors.Is(err, want) || !strings.Contains(err.Error(), words) {
+		t.Errorf("got %v, want %v with %q", err, want, words)
+	}
+}
+
+func TestWakeGivesUpBehindASleepOfItsPool(t *testing.T) {
+	r := newRig(t, gib, "", sim.BookkeepingOnly())
+	model := r.pool(allocator.Pages)
+	_, err := model.Alloc(128*mib, legacy)
+	must(t, err)
+	waiting, kernel, slept := make(chan struct{}, 8), make(chan struct{}), make(chan error)
+	r.dev.Intercept(func(call sim.Call) error {
+		if call == sim.CallSynchronize {
+			waiting <- struct{}{}
+			<-kernel
+		}
+		return nil
+	})
+	go func() { slept <- model.Sleep(allocator.KeepContents) }()
+	<-waiting
+	wakeSays(t, model, 5*time.Millisecond, context.DeadlineExceeded, "still waits for the device")
+	close(kernel)
+	must(t, errors.Join(<-slept, model.Wake(t.Context())))
+	equal(t, "hits", r.Stats().Hits, 0)
+}
+
+func TestWakeSaysWhatItLacks(t *testing.T) {
+	r := newRig(t, gib, "", sim.BookkeepingOnly())
+	model := r.pool(allocator.Pages)
+	weights, err := model.Alloc(600*mib, legacy)
+	must(t, errors.Join(err, model.Sleep(allocator.DiscardContents)))
+	rival := r.alloc(600*mib, legacy)
+	wakeSays(t, model, 5*time.Millisecond, context.DeadlineExceeded, "leave 424.00 MiB")
+	r.free(rival)
+	must(t, r.EmptyCache())
+	r.dev.SetOutside(600 * mib)
+	wakeSays(t, model, patience, cudaext.ErrOutOfMemory, "wait_for_others:True")
+	r.free(weights)
+}
