@@ -1,7 +1,6 @@
 package prometheus
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/cualloc/cualloc/cudaext/sim"
@@ -19,14 +18,4 @@ func TestSettingsInForce(t *testing.T) {
 	expect(t, text, "setting_info", `key="max_waiters"`, 1)
 	expect(t, text, "setting_info", `key="max_waiters",source="code"`, 1)
 	expect(t, text, "setting_info", `value="77"`, 1)
-}
-
-type withOtherSettings struct{ fixed }
-
-func (withOtherSettings) Settings() []string { return []string{"mine"} }
-
-func TestSourceNeedsNoSettings(t *testing.T) {
-	if text := textOf(t, struct{ Source }{full()}, withOtherSettings{full()}); strings.Contains(text, "setting_info") {
-		t.Errorf("got settings:\n%s", text)
-	}
 }

@@ -22,7 +22,7 @@ func (g *Growable) Resize(length int64, wait func(Spec) error) error {
 	spec.Size = max(length-g.Length, 0)
 	err := h.checkResize(g, length)
 	if err == nil && shrinks { // which takes events, and a loop that only resizes must get them back
-		err = h.pollIfDue()
+		_ = h.pollIfDue() // a failure only keeps them for longer
 	}
 	done := err != nil || !shrinks && h.extend(g, length)
 	h.mu.Unlock()

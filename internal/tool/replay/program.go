@@ -158,7 +158,7 @@ func (p *program) playOnScope(i int, e trace.Event, in trace.Scope) (err error) 
 		return scope.SetLimit(e.Bytes)
 	case line.Close:
 		if pool != nil {
-			p.sources[in], p.closing = nil, append(p.closing, pool)
+			p.closing = append(p.closing, pool) // it stays a source, since a scope may still be opened in it
 			return p.closePools()
 		}
 		p.scopes--
