@@ -9,6 +9,7 @@ import (
 )
 
 // GuardError reports a write just outside a buffer, in debug mode.
+// For a collected buffer it is logged, since no call could return it.
 type GuardError struct {
 	Ptr cudaext.Ptr
 	Len int64

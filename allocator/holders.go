@@ -3,6 +3,10 @@ package allocator
 import "github.com/cualloc/cualloc/internal/track/holders"
 
 // Holder is the live buffers that share a label and a site. Either may be empty.
+//
+// A label is cut at 200 characters, those of its parents included. After 4,096 different labels
+// the rest count as "(other labels)". A stack keeps 64 frames, and after 65,536 different stacks
+// new ones go unrecorded.
 type Holder struct {
 	Label string
 	// Site is "file:line (function)" of the call into this library. It is known only

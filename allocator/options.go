@@ -60,6 +60,9 @@ func settingsFrom(list []settings.Setting) []Setting {
 // none of them if it returns an error. If it lowers a limit to below what is reserved,
 // it releases idle memory, which waits for the device. Live buffers stay, and no
 // allocation may take the active bytes past the limit.
+//
+// A key that CUALLOC_CONF sets keeps its value, with a warning. Changing a key that is fixed at
+// [New] is an error.
 func (a *Allocator) Configure(conf string) error {
 	before := a.heap.Settings()
 	warnings, err := a.heap.Configure(conf)

@@ -13,6 +13,9 @@ import (
 // Overflowed reports whether the buffer is live and in the host's memory, where the setting
 // host_overflow put it for want of room on the device. Kernels and copies use it as any
 // other, but many times slower, and it stays there until it is freed.
+//
+// Holders, MarkStep and leak reports include such buffers, and freeing one never waits. The
+// setting bounds the host memory that is reserved for them, in units of 2 MiB.
 func (b Buffer) Overflowed() bool { return b.x.Overflowed() }
 
 // overflowRouter logs the first request that overflows, with the error that it would have had.

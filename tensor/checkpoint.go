@@ -20,7 +20,9 @@ type Checkpoint struct {
 }
 
 // OpenCheckpoint checks a file's header, and reads nothing else. The header may have
-// 16 MiB and 100,000 tensors.
+// 16 MiB and 100,000 tensors, each described in 4,096 bytes with up to 64 dimensions.
+// It refuses a name that comes twice, and tensors that do not exactly fill the file.
+// The format has no checksum, so a changed value passes.
 func OpenCheckpoint(path string) (*Checkpoint, error) {
 	const op = "OpenCheckpoint"
 	// Opening a pipe could wait for ever.
@@ -72,6 +74,8 @@ func (c *Checkpoint) Shapes() map[string][]int {
 // rate of an optimizer of theirs, which may be nil. It ignores the rest of the file, and
 // allocates no device memory. Floats may be stored as F32, F16, BF16 or F64. If anything
 // is missing, or has another shape or type, it changes nothing.
+// Only a failure of the disk or the driver can stop it halfway. An F64 that is too large
+// for a float32 becomes infinity.
 func (c *Checkpoint) Load(tensors map[string]*Tensor, optimizer *Optimizer) error {
 	if !c.opened() {
 		return errorIn("Load", errors.New("the checkpoint is closed, or does not come from OpenCheckpoint"))

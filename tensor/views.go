@@ -16,7 +16,8 @@ import (
 //
 // The view sees the work queued so far on the buffer's own stream, and that stream sees what
 // is later written through the view. After further work of your own there, take a new view.
-// If that stream is adopted and is not the root's, View waits for the whole device.
+// If that stream is adopted and is not the root's, View waits for the whole device, and each
+// write through the view waits on the host too.
 func (s *Scope) View(buf allocator.Buffer, shape ...int) *Tensor {
 	l, err := newLayout(shape)
 	switch err = cmp.Or(s.check(), err); {

@@ -8,6 +8,14 @@
 //	go run ./examples/train --device sim:6MiB
 //
 // An interrupt ends the training early, and the results are still saved and printed.
+// A resumed run ends with the same file as an unbroken one, unless --steps differs, which changes
+// the schedule of the learning rate. The losses are the same to the bit with segments, pages
+// and no caching.
+//
+// The model has two layers, and 76,416 parameters on the default text. A text is UTF-8, or
+// UTF-16 with a byte-order mark, and may be gzipped. Its last tenth, up to 10,000 characters,
+// is held out.
+//
 // See docs/tensor.md.
 package main
 

@@ -9,6 +9,10 @@
 // [Operand] describes it. Outputs must not overlap inputs, except where a method
 // says so. Methods queue their work and do not wait.
 //
+// Sums are kept in float64, except in MatMul, Stencil, Convolve,
+// ConvolveInputGrad and MaxPoolGrad. A reduction to one result runs on one
+// block.
+//
 // Invariants:
 //   - On one device, results depend on the values and shapes alone: not on
 //     addresses, timing or what the output held. No kernel uses atomics. A kernel

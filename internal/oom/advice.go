@@ -66,7 +66,7 @@ func (d *Diagnosis) adviseOnLimits() {
 		}
 		fix = []string{tighter.fix}
 	}
-	// A higher limit also leaves more in the cache for later buffers to pin.
+	// A higher limit also leaves more in the cache for later buffers to pin, so add a quarter.
 	more = min(free, units.RoundUp(more+(d.Reserved+more)/4+d.Streams*strandedPerCache, granule))
 	need := d.Reserved + more
 	if float64(need) > d.Config.Fraction*float64(d.Total) {

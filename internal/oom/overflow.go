@@ -26,6 +26,7 @@ var onDeviceOnly = strings.NewReplacer(
 	"No setting is sure to help", "No setting is sure to fit it on the device")
 
 // adviseOnOverflow comes last, since any cure on the device is faster.
+// It recommends the setting only for an outlier step, or if its bound is too small.
 func (d *Diagnosis) adviseOnOverflow() {
 	o := d.Overflow
 	// A leak would only fill the host too.

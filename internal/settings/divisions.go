@@ -14,6 +14,10 @@ import (
 const maxDivisions = 1 << 30
 
 // divisions is PyTorch's table for roundup_power2_divisions.
+//
+// Each count of a list covers the sizes from its MiB to twice that. The first also covers all
+// below, and ">" all above. Everything from 32 GiB up is one interval. A count of 0 or 1, or an
+// interval left out, rounds only to 512 bytes. Lists from different sources are not merged.
 func divisions(at func(*Values) *[16]int) field[[16]int] {
 	return field[[16]int]{
 		at:    at,

@@ -217,6 +217,7 @@ func (h *Heap) takeUnusedSegments() {
 }
 
 // orphan reports whether it has given orphans all of c.
+// Passing on a region of pages takes time in step with its blocks.
 func (h *Heap) orphan(c *Cache, orphans *Stream) bool {
 	if g := c.Growable; g != nil {
 		if g.freed {

@@ -30,7 +30,7 @@ const (
 
 // budget changes only when a request succeeds, so that trying again changes nothing.
 type budget struct {
-	peak   int64 // of active bytes at misses, the request included
+	peak   int64 // of active bytes at misses, the request included; EmptyCache keeps it
 	moves  int64 // misses that moved pages
 	kept   int64 // bytes that caches have created to keep
 	lender int   // index into the open streams, of the next to ask for pages

@@ -11,6 +11,7 @@ import (
 )
 
 // maxAliases bounds the old mappings that wait for their events.
+// At the bound, pages are created instead of moved.
 const maxAliases = 4096
 
 // mostIdleQueues bounds the streams that a miss asks in vain about their moves. The next goes on from there.

@@ -39,7 +39,16 @@ type loan struct {
 
 func (f *filling) lacking() int64 { return f.missing - f.size }
 
-// gather finds pages for the site, the cheapest source first. It may fall short.
+// gather finds pages for the site, the cheapest source first:
+//
+//  1. New pages, within the slack.
+//  2. Idle pages of which the request would use at least half.
+//  3. New pages, up to the device's size or the limit.
+//  4. Any idle pages, also those of the other kind.
+//  5. New pages of ever smaller sizes.
+//
+// It may fall short. It never waits, and its searches are bounded, so that a miss does not slow
+// down with the number of blocks.
 func (p *policy) gather(f *filling) error {
 	room, err := p.backend.Room()
 	if err != nil {

@@ -50,6 +50,7 @@ func (s *slack) forgetNeeded() {
 }
 
 // excess returns how far a new segment for r would take reserved bytes past the budget.
+// That is the peak of requested bytes plus its slack, or what was needed, if that is more.
 func (p *policy) excess(r *heap.Request, u heap.Usage) int64 {
 	share := p.backend.Settings().SegmentSlack
 	if share < 0 {
@@ -119,6 +120,7 @@ func (p *policy) trim(r *heap.Request) (bool, error) {
 // growThriftily passes the waste threshold rather than pass the budget or fail. A trim leaves
 // either room in the budget or no such segment, so that is for when there was none: in a
 // loop, or in a call that may not wait.
+// Such a request counts as a miss, though the cache serves it.
 func (p *policy) growThriftily(r *heap.Request) error {
 	u := p.backend.Usage()
 	if p.excess(r, u) > 0 {
