@@ -29,6 +29,9 @@ func (a *Allocator) Snapshot() *snapshot.Snapshot { return a.recorder.Snapshot()
 // allocator. An *os.File is also written while the program allocates nothing. stop writes
 // the rest and returns the first error of w. Close stops too. Only one trace can be recorded
 // at a time.
+//
+// A trace has the labels of scopes and pools, and no stacks. While one is recorded, each miss
+// also asks the driver for its free memory.
 func (a *Allocator) RecordTrace(w io.Writer) (stop func() error, err error) {
 	if w == nil {
 		return nil, errors.New("cualloc: RecordTrace needs a writer")
@@ -52,7 +55,7 @@ func (a *Allocator) startTrace(w io.Writer, background bool, finish func() error
 	return stop, nil
 }
 
-// traceToFile serves the setting trace_file.
+// traceToFile serves the setting trace_file. Refusing a second writer needs a file system with locks.
 func (a *Allocator) traceToFile(path string) error {
 	file, err := lockedfile.Create(a.expand(path))
 	if errors.Is(err, lockedfile.ErrBusy) {
@@ -92,7 +95,8 @@ func (g *gzipMembers) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// saveSnapshot serves the setting snapshot_on_oom.
+// saveSnapshot serves the setting snapshot_on_oom. It writes before the error is returned, and
+// passes over errors that occur meanwhile.
 func (a *Allocator) saveSnapshot(path string) {
 	// A burst of failures would spend its time writing much the same file.
 	if path == "" || !a.dumping.CompareAndSwap(false, true) {

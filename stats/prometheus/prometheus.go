@@ -12,9 +12,13 @@
 // # Invariants
 //
 //   - A scrape takes one reading of each allocator, and derives every series from it.
+//     It walks no blocks. Only free and outside bytes are read a moment earlier.
 //   - The series of one metric never include their own total, so they can be summed.
 //   - The number of series is bounded, whatever labels the program uses.
 //   - No counter is negative.
+//   - Buffers that overflowed count in the overflow series, by label and as misses.
+//     Those that sleep count in the sleeping series, by label and toward quotas. Neither
+//     kind counts as allocated or reserved.
 package prometheus
 
 import (

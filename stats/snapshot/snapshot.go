@@ -1,10 +1,3 @@
-// Package snapshot reads and writes memory snapshots in PyTorch's format: the
-// pickle that torch.cuda.memory._dump_snapshot writes and pytorch.org/memory_viz
-// opens.
-//
-// A snapshot is the segments and blocks at one moment, and the events that led up
-// to it, of which the oldest may be missing. It is plain data: reading never
-// executes anything in a file. Sizes are bytes.
 package snapshot
 
 // Snapshot is the state of one process's devices.

@@ -3,7 +3,8 @@
 // The allocator's error sees one moment, so its advice is an estimate that may only move
 // the failure. A file also holds what comes after. Here the shortfall is that of the
 // workload's peak, and settings are tried, from the least intrusive: tighter packing,
-// then a higher limit, then the host's memory.
+// then a higher limit, then the host's memory. For a PyTorch program, settings on segments
+// come first: PyTorch decides alike there, but its expandable_segments is another policy.
 //
 // Invariants: a setting is recommended only if a replay with it reached the end on the
 // same device; a PyTorch program is told only of PyTorch's keys; the answer does not

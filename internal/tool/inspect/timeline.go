@@ -147,6 +147,7 @@ func NewTimeline(s *snapshot.Snapshot, device int) *Timeline {
 
 func segmentsByAddr(a, b snapshot.Segment) int { return cmp.Compare(a.Addr, b.Addr) }
 
+// blockRounding gives the size of a block that is gone by the end: events have only its request.
 const blockRounding = 512
 
 func (t *Timeline) follow(latest map[snapshot.Addr]int, i int32, e snapshot.Event) {

@@ -19,7 +19,8 @@ func (c Calls) HostWaits() int64 { return c.Synchronize + c.Free }
 
 // ModelledTime estimates the host's time in these calls. It is not a measurement,
 // and must be labelled as modelled wherever it is shown. Waits count as nothing,
-// since their length depends on kernels that a trace does not record.
+// since their length depends on kernels that a trace does not record. Events are left
+// out too. With pages, the calls of the probe at start-up are included.
 func (c Calls) ModelledTime() time.Duration {
 	// One call sets access to many handles but costs for each, so it goes by mappings.
 	return time.Duration(c.Malloc)*mallocCost + time.Duration(c.Free)*freeCost +

@@ -8,6 +8,16 @@
 // For a trace of format 2 the device also follows the trace's hints: work completes, addresses
 // are handed out and others take memory as in the run. With the run's settings and device, the
 // allocator then makes the run's decisions, and with others the hints still hold.
+// Even as recorded, it can differ in three cases:
+//
+//   - Where pressure callbacks or the Go collector freed buffers, it asks again where the run went
+//     on with one request. Reserved bytes can differ by a few pages or segments, and under
+//     garbage_collection_threshold it may release other idle segments.
+//   - An undeclared capture is replayed as a declared one, in a pool of its own.
+//   - Goroutines that missed the cache at once take turns, and may then fail on a nearly full card.
+//
+// On another device or with other settings, it frees what the callbacks freed in the run and keeps
+// the memory of others fixed. The settings that it was given win over the run's later changes.
 //
 // Running out of memory is a result, not an error. Each replay has a device and
 // an allocator of its own, so any number may share a trace.

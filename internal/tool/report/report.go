@@ -6,6 +6,11 @@
 // only draw. The named ones come first: the failure, the two peaks and the end.
 // Beside the moments it keeps the [life] of each buffer, which blocks name by its number.
 //
+// After a failure that the run did not get past, a trace's page shows the buffers that the
+// program would have had, and nothing as reserved. A snapshot lacks the device's size and
+// limit, so its diagnosis cannot tell others' memory from a small card. Without JavaScript
+// the page has only the diagnosis and the first moment's tables.
+//
 // The page's size is bounded whatever the input: the timeline has a fixed number of
 // buckets, slivers of the map are merged, lists and strings are cut, and moments and lives
 // are kept only while there is room. Text from the input passes through [plain] and

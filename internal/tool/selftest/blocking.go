@@ -66,6 +66,9 @@ func (k *longKernel) report(name string) {
 	}
 }
 
+// verdict says whether a call waits for a kernel: "no" if the kernel was still running, "yes" if
+// it had finished and the call took half its time or more, "sometimes" if both were seen, and
+// "unclear" if it had finished but the call was short.
 func verdict(seen []sighting, kernel time.Duration) string {
 	var times []time.Duration
 	var overtook, waited int

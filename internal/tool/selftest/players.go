@@ -57,7 +57,8 @@ func (p *cachePlayer) peak() (int64, string) {
 
 func (*cachePlayer) overhead() time.Duration { return 0 }
 
-// poolPlayer is cuMemAllocAsync, as a program gets it that sets nothing.
+// poolPlayer is cuMemAllocAsync, as a program gets it that sets nothing. The pool's release
+// threshold stays 0, so it gives its idle memory back at the wait that ends each step.
 type poolPlayer struct {
 	*driverpool.Player
 	dev cudaext.Device

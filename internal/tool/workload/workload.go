@@ -5,6 +5,16 @@
 // history began comes first, by address, and a block is freed at the event that let the
 // real allocator reuse it. So a history that starts on an empty device leads to the same
 // decisions. Whatever a trace cannot express is named in a note, never dropped in silence.
+//
+//   - New segments and mapped pages are left to the allocator, as are pages that cualloc unmapped.
+//   - Each run of releases empties the cache, unless a failure follows at once.
+//   - A failure with no allocation after it is requested, and freed at once. Others are skipped.
+//   - The end of Optimizer.step, and of the history, ends a step.
+//   - A missing allocation or free is inferred from the final state or from a reused address.
+//   - PyTorch's private pools, and those of graphs, keep their memory until they are released.
+//   - A pool that slept is closed, and is a new pool when it wakes.
+//   - A growable buffer is resized where its pool is on segments. A failed resize is an allocation.
+//   - Of the settings, only expandable_segments:False is kept, since it stands for PyTorch's rules.
 package workload
 
 import (

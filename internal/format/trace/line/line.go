@@ -1,8 +1,3 @@
-// Package line is the vocabulary of a trace: one table that drives both writing and parsing.
-// It is apart from the parser so that the allocator, which only writes, links no decoder.
-//
-// An event is a call that the program made. A hint is something that the device did, and
-// comes before the event during which the allocator saw it.
 package line
 
 import (
