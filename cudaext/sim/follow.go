@@ -30,7 +30,7 @@ func (d *Device) captureID(s cudaext.Stream) (uint64, error) {
 	case c == nil:
 		return 0, err
 	case c.ruined != nil:
-		return optional.RuinedCapture, nil
+		return optional.RuinedCapture, nil //nolint:nilerr // that it is ruined is the answer
 	}
 	return c.id, nil
 }

@@ -110,7 +110,7 @@ func (q *Queue) hit(spec heap.Spec, sizes []int64) ([]heap.Handle, error) {
 	case err == nil:
 		return []heap.Handle{x}, nil
 	case errors.Is(err, heap.ErrNoRoom) || heap.Refusal(err) != nil:
-		return nil, nil
+		return nil, nil //nolint:nilerr // the call waits for those
 	}
 	return nil, err
 }
