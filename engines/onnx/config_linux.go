@@ -21,7 +21,7 @@ type Config struct {
 	Inputs, Outputs []string
 
 	// Scope gives the session's buffers their label, quota and pool. If it is nil they come
-	// from the allocator itself. Closing it frees the weights, so destroy the session first.
+	// from the source itself. Closing either scope frees the weights, so destroy the session first.
 	Scope *allocator.Scope
 	// Stream is where the session works. With the zero value it gets a stream of its own.
 	// Sessions and other work on one stream run in turn, and reuse each other's memory with

@@ -26,23 +26,45 @@ type Session struct {
 	destroyed bool
 }
 
+// Source is where a session's memory comes from: an allocator.Source, which is an allocator, a pool
+// or a scope. It is declared here so that this module also builds with earlier releases of cualloc.
+type Source interface {
+	Scope(label string) *allocator.Scope
+}
+
+// ownerOf returns the allocator behind a source, or nil.
+func ownerOf(from Source) *allocator.Allocator {
+	if owned, ok := from.(interface{ Owner() *allocator.Allocator }); ok {
+		return owned.Owner()
+	}
+	a, _ := from.(*allocator.Allocator)
+	return a
+}
+
 // NewSession loads a model whose weights, and whose inputs, intermediates and outputs on the
-// device, come from a. Call [ort.InitializeEnvironment] first. The allocator's device must be
-// one from cudaext.Open, since the engine works in the primary context.
+// device, come from the source. Call [ort.InitializeEnvironment] first. The engine works in the
+// primary context, so the allocator must be allocator.Default, or on a device from cudaext.Open.
 //
 // Sessions are made one at a time, so a pressure callback must not make one. Other code must
 // not make a CUDA session with "session.use_env_allocators" meanwhile.
-func NewSession(a *allocator.Allocator, config Config) (*Session, error) {
-	s, err := newSession(a, config)
+func NewSession(from Source, config Config) (*Session, error) {
+	s, err := newSession(from, config)
 	return s, wrap("making a session", err)
 }
 
-func newSession(a *allocator.Allocator, config Config) (_ *Session, err error) {
+func newSession(from Source, config Config) (_ *Session, err error) {
+	a := ownerOf(from)
 	switch {
 	case a == nil:
 		return nil, errors.New("the allocator is nil")
 	case a.Device().Info().Simulated:
 		return nil, fmt.Errorf("%w: ONNX Runtime cannot run on a simulated device", errors.ErrUnsupported)
+	case from != a && config.Scope != nil:
+		return nil, errors.New("a session on a pool or a scope cannot have Config.Scope too")
+	case from != a:
+		if config.Scope, _ = from.(*allocator.Scope); config.Scope == nil {
+			config.Scope = from.Scope("")
+		}
 	}
 	if err := config.check(); err != nil {
 		return nil, err

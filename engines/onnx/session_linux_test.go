@@ -112,7 +112,7 @@ func TestWeightsSleepInAPool(t *testing.T) {
 	a := newAllocator(t, 0)
 	pool, err := a.NewPool("models", allocator.Pages)
 	must(t, err)
-	m := load(t, a, 256, Config{Scope: pool.Scope("encoder")})
+	m := load(t, pool, 256, Config{})
 	must(t, m.try(1, 3))
 	must(t, pool.Sleep(allocator.KeepContents))
 	if err := m.try(2, 3); !errors.Is(err, allocator.ErrAsleep) || a.Reserved() != 0 {
@@ -177,12 +177,14 @@ func TestBadInput(t *testing.T) {
 	with := func(c Config) Config { return configOf(good, c) }
 	names := []string{"x"}
 	type badCase struct {
-		a      *allocator.Allocator
+		a      Source
 		config Config
 		want   string
 	}
 	cases := []badCase{
 		{nil, with(Config{}), "allocator is nil"},
+		{(*allocator.Pool)(nil), with(Config{}), "allocator is nil"},
+		{a.Scope("one"), with(Config{Scope: a.Scope("two")}), "Config.Scope too"},
 		{alloctest.New(t, sim.New(1<<30)), with(Config{}), "simulated"},
 		{a, Config{}, "either Config.Path or Config.Data"},
 		{a, with(Config{Path: "model.onnx"}), "either Config.Path or Config.Data"},
