@@ -7,6 +7,8 @@ Settings come from CUALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF. PyTorch's own calls
 module adds cualloc's metrics, snapshots and traces.
 """
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import functools
@@ -15,15 +17,17 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-import torch
+from . import _shim
 
-from . import _hooks, _shim
+# Each function imports torch for itself, since the launcher runs this file and must not need it.
+if TYPE_CHECKING:
+    import torch
 
 __all__ = ["configure", "install", "mark_step", "memory_stats", "metrics", "record_trace", "write_snapshot"]
 
-_Device: TypeAlias = torch.device | str | int | None
+_Device: TypeAlias = "torch.device | str | int | None"
 _FILE_NAME = "libcualloc.so"
 
 
@@ -41,6 +45,10 @@ def install(library: str | os.PathLike[str] | None = None) -> None:
     library is the path of libcualloc.so. By default it is $CUALLOC_LIBRARY, the file beside this
     module, or the one that the dynamic loader finds. It is loaded, and reads its settings, at CUDA's first use.
     """
+    import torch  # first, since under the launcher this installs
+
+    from . import _hooks
+
     global _installed
     if _installed is not None:
         return
@@ -69,6 +77,8 @@ def configure(conf: str) -> None:
 
 def memory_stats(device: _Device = None) -> dict[str, int]:
     """Returns torch.cuda.memory_stats, with overflow_bytes.current and overflow_bytes.peak."""
+    import torch
+
     ordinal, overflow = _ordinal(device), (ctypes.c_int64 * 4)()
     counters = dict(torch.cuda.memory_stats(ordinal.value))
     _installation().shim.cualloc_shim_overflow(ordinal, overflow)
@@ -123,6 +133,8 @@ def _find(library: str | os.PathLike[str] | None) -> str:
 
 
 def _installation() -> _Installed:
+    import torch  # noqa: F401  (under the launcher this installs)
+
     if _installed is None:
         raise RuntimeError("cualloc: call cualloc_torch.install() first")
     return _installed
@@ -141,6 +153,8 @@ def _library() -> ctypes.CDLL:
 
 
 def _ordinal(device: _Device) -> ctypes.c_int:
+    import torch
+
     _installation()  # first, since initialising CUDA would prevent install()
     torch.cuda.init()
     if isinstance(device, int):

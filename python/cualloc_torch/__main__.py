@@ -5,6 +5,7 @@ and exit status that it would have without the launcher, and its children inheri
 """
 
 import argparse
+import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -33,6 +34,8 @@ def main() -> None:
         parser.error("name a script, or a module with -m")
     if sys.flags.ignore_environment or sys.flags.no_site:
         sys.exit("cualloc: the launcher works through PYTHONPATH and site, which python -E, -I and -S turn off")
+    if importlib.util.find_spec("torch") is None:
+        sys.exit(f"cualloc: PyTorch is not installed for {sys.executable}; install a CUDA build of it first")
 
     path = [str(Path(__file__).with_name("_startup")), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, path))

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import unittest
+import venv
 from pathlib import Path
 from unittest import mock
 
@@ -97,6 +98,13 @@ class Launcher(unittest.TestCase):
         result = self.python(*LAUNCHER, "guarded.py", XDG_CACHE_HOME=str(self.folder), CXX="gone")
         self.assertEqual((result.returncode, result.stdout), (1, ""))
         self.assertRegex(result.stderr, r"\Acualloc: [^\n]* needs a C\+\+ compiler[^\n]*\n\Z")
+
+    def test_without_pytorch_one_sentence_says_so(self) -> None:
+        venv.create(self.folder, symlinks=True)
+        command = [self.folder / "bin" / "python", *LAUNCHER, SCRIPT]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+        self.assertEqual((result.returncode, result.stdout), (1, ""))
+        self.assertRegex(result.stderr, r"\Acualloc: PyTorch is not installed[^\n]*\n\Z")
 
     def test_bad_arguments(self) -> None:
         for arguments, message in [

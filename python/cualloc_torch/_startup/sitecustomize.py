@@ -19,35 +19,25 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 class _Finder:
     """Stays on sys.meta_path until torch has run, since libraries also look for torch without importing it."""
 
-    def __init__(self) -> None:
-        self.importing = 0
-
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name == "cualloc_torch":  # the launcher's own copy, which need not be on this process's path
-            spec = PathFinder.find_spec(name, [os.path.dirname(os.path.dirname(_HERE))])
-        elif name == "torch" or name.startswith("cualloc_torch."):
-            later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        else:
+            return PathFinder.find_spec(name, [os.path.dirname(os.path.dirname(_HERE))])
+        if name != "torch":
             return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
         if spec is not None and spec.loader is not None:
             run = spec.loader.exec_module
 
             def run_and_install(module: ModuleType) -> None:
-                self.importing += 1
-                try:
-                    run(module)
-                finally:
-                    self.importing -= 1
-                # Not from within cualloc_torch's own import of torch, when it is half defined.
-                if self.importing == 0 and "torch" in sys.modules and self in sys.meta_path:
+                run(module)
+                if self in sys.meta_path:
                     self.install()
 
             spec.loader.exec_module = run_and_install  # type: ignore[method-assign]
         return spec
 
     def install(self) -> None:
-        self.importing += 1
         import cualloc_torch
         from cualloc_torch import _metrics
 
