@@ -46,6 +46,8 @@ type Imported struct {
 // Import opens the bytes that [Buffer.Export] gave in another process, on the same GPU. Any
 // number may be open at once, also of one segment or buffer, and each must be closed. A
 // simulated device stands for both processes, and opens its own exports.
+//
+// The memory counts toward the exporter's limits and metrics only.
 func (a *Allocator) Import(data []byte) (*Imported, error) {
 	t, err := ticket.Decode(data)
 	switch info := a.device.Info(); {

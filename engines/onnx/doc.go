@@ -22,6 +22,8 @@
 //     gets memory from that stream's cache, which no queued work still uses.
 //   - The engine does not check for NULL, so a failure is a C++ exception. It is thrown after Go
 //     has returned, and carries a number by which the failed call finds its own cause.
+//   - Handles of cuBLAS and cuDNN, and pinned memory, come from the driver. If it has no room for
+//     them, the call is repeated after emptying the cache.
 //   - No panic reaches the engine.
 //
 // # Waiting
@@ -31,4 +33,8 @@
 // an attempt, which fails at the first request that finds no room. It then waits, holding nothing, for
 // all the sizes that it had and wanted, and the next attempt starts with those. Each attempt thus
 // gets further, until the run's peak is known.
+//
+// A run waits rather than overflow to the host. In the engine's parallel mode the work is on the
+// engine's own threads. A session's waiting runs then take turns, their buffers name no line of the
+// caller's, and one that is short of room beside another run may count a failure before it waits.
 package onnx

@@ -1,4 +1,5 @@
 // Calls into the library that wait for the end of every capture, which their events and waits would ruin.
+// So an older tensor that is freed during a capture counts as allocated until the capture ends.
 #pragma once
 
 #include "pools.h"

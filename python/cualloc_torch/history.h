@@ -1,4 +1,5 @@
 // torch.cuda.memory._record_memory_history. The library records the events, and this keeps their Python callers.
+// The release of a segment has no caller, so it shows no frames.
 #pragma once
 
 #include "library.h"

@@ -13,7 +13,7 @@ from forked import MIB, alike, case, change_to_pages, check, empty, filled, firs
 import cualloc_torch
 
 memory = torch.cuda.memory
-MANUAL = Path(__file__).parents[2] / "docs" / "engines.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "pytorch.md"
 
 
 def every_public_name():
