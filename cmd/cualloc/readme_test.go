@@ -19,11 +19,11 @@ import (
 	"github.com/cualloc/cualloc/internal/testenv"
 )
 
-// readme returns the README's text, and moves to its folder.
-func readme(t *testing.T) string {
+// manualPage returns the text of a page, and moves to the project's root.
+func manualPage(t *testing.T, path string) string {
 	t.Helper()
 	t.Chdir("../..")
-	content, err := os.ReadFile("README.md")
+	content, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -40,27 +40,41 @@ func firstBlock(t *testing.T, markdown, language string) string {
 	return block
 }
 
-// buildOutside builds a program in a module of its own, which has this one's requirements.
-func buildOutside(t *testing.T, source string) (program string) {
+// outsideModule makes the folder of a module named hello, which has this one's requirements.
+func outsideModule(t *testing.T) (dir string) {
 	t.Helper()
 	const module = "github.com/cualloc/cualloc"
 	here, noFolder := os.Getwd()
 	mod, noMod := os.ReadFile("go.mod")
 	sum, noSum := os.ReadFile("go.sum")
-	ours := fmt.Sprintf("module example.invalid/user\nrequire %s v0.0.0\nreplace %[1]s => %q", module, here)
-	dir := t.TempDir()
+	ours := fmt.Sprintf("module hello\nrequire %s v0.0.0\nreplace %[1]s => %q", module, here)
+	dir = t.TempDir()
 	err := errors.Join(noFolder, noMod, noSum, os.CopyFS(dir, fstest.MapFS{
-		"main.go": {Data: []byte(source)},
-		"go.mod":  {Data: []byte(strings.Replace(string(mod), "module "+module, ours, 1))},
-		"go.sum":  {Data: sum},
+		"go.mod": {Data: []byte(strings.Replace(string(mod), "module "+module, ours, 1))},
+		"go.sum": {Data: sum},
 	}))
 	if err != nil {
 		t.Fatal(err)
 	}
-	program = filepath.Join(dir, "user.exe")
-	build := exec.CommandContext(t.Context(), testenv.Program(t, "go"), "build", "-o", program, ".")
-	build.Dir, build.Env = dir, append(os.Environ(), "GOWORK=off", "CGO_ENABLED=0")
-	if output, err := build.CombinedOutput(); err != nil {
+	return dir
+}
+
+// goIn returns a go command for the module in dir, as someone with only Go has it.
+func goIn(t *testing.T, dir string, args ...string) *exec.Cmd {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), testenv.Program(t, "go"), args...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOWORK=off", "CGO_ENABLED=0")
+	return cmd
+}
+
+// buildIn builds the module in dir, with this source as its main.go.
+func buildIn(t *testing.T, dir, source string) (program string) {
+	t.Helper()
+	if err := os.WriteFile(filepath.Join(dir, "main.go"), []byte(source), 0o666); err != nil {
+		t.Fatal(err)
+	}
+	program = filepath.Join(t.TempDir(), "hello.exe")
+	if output, err := goIn(t, dir, "build", "-ldflags=-w", "-o", program, ".").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	return program
@@ -94,13 +108,19 @@ func scrape(url string) (string, error) {
 }
 
 func TestReadmeProgramRunsInAnotherModule(t *testing.T) {
-	text, address := readme(t), freeAddress(t)
-	source := firstBlock(t, text, "go")
+	text, address := manualPage(t, "README.md"), freeAddress(t)
+	_, whole, _ := strings.Cut(text, "\n## A whole program\n")
+	source := firstBlock(t, whole, "go")
+	for line := range strings.Lines(firstBlock(t, text, "go")) {
+		if code, _, _ := strings.Cut(line, "//"); !strings.Contains(source, strings.TrimSpace(code)) {
+			t.Errorf("the program lacks a line of the first screen: %s", line)
+		}
+	}
 	main := regexp.MustCompile(`(?ms)^func main.*?^}\n`).FindString(source)
 	if lines := strings.Count(main, "\n"); lines == 0 || lines > 15 || !strings.Contains(main, "127.0.0.1:2112") {
 		t.Fatalf("want a main of at most 15 lines that listens on 127.0.0.1:2112, got %d:\n%s", lines, main)
 	}
-	program := buildOutside(t, strings.ReplaceAll(source, "127.0.0.1:2112", address))
+	program := buildIn(t, outsideModule(t), strings.ReplaceAll(source, "127.0.0.1:2112", address))
 	command := func(device string) *exec.Cmd {
 		cmd := exec.CommandContext(t.Context(), program)
 		cmd.Env = append(os.Environ(), "CUDA_VISIBLE_DEVICES=", "CUALLOC_CONF=", "CUALLOC_DEVICE="+device, "PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128")
@@ -128,7 +148,7 @@ func TestReadmeProgramRunsInAnotherModule(t *testing.T) {
 }
 
 func TestReadmeCommandGivesItsFigures(t *testing.T) {
-	text := readme(t)
+	text := manualPage(t, "README.md")
 	command := regexp.MustCompile(`(?m)^go run ./cmd/cualloc replay .*`).FindString(text)
 	got := cualloc("", strings.Fields(strings.TrimPrefix(command, "go run ./cmd/cualloc "))...)
 	peaks := regexp.MustCompile(`Peak live +(\S+ GiB)\nPeak reserved +(\S+ GiB)`).FindStringSubmatch(got.stdout)
