@@ -55,3 +55,25 @@ func TestWakeSaysWhatItLacks(t *testing.T) {
 	wakeSays(t, model, patience, cudaext.ErrOutOfMemory, "wait_for_others:True")
 	r.free(weights)
 }
+
+func TestWakeBlamesNoSleepForAContextThatHadEnded(t *testing.T) {
+	r := newRig(t, gib, "", sim.BookkeepingOnly())
+	model := r.pool(allocator.Pages)
+	_, err := model.Alloc(128*mib, legacy)
+	must(t, errors.Join(err, model.Sleep(allocator.DiscardContents)))
+	for range 20 {
+		wakeSays(t, model, 0, context.DeadlineExceeded, "had ended before")
+	}
+}
+
+// Nothing can wake it any more, and the Go collector does not know of the copy.
+func TestCloseDropsTheCopyOfASleepingPool(t *testing.T) {
+	r := newRig(t, gib, "")
+	model := r.pool(allocator.Pages)
+	weights, err := model.Alloc(4*mib, legacy)
+	must(t, errors.Join(err, model.Sleep(allocator.KeepContents)))
+	equal(t, "Close reports the leak", r.Close() != nil, true)
+	equal(t, "on the host", r.Stats().Sleep.HostBytes, 0)
+	wantErr(t, model.Wake(t.Context()), allocator.ErrClosed)
+	r.free(weights)
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/cualloc/cualloc/blocks"
 	"github.com/cualloc/cualloc/internal/track/holders"
 )
 
@@ -30,6 +31,11 @@ func (h *Heap) Close() (left Remains) {
 	for g := range h.growables {
 		if g.body == nil { // it still holds addresses
 			left.Live.Buffers++
+		}
+	}
+	for a := range h.arenas {
+		if a.Asleep() { // for good, and the Go collector would never free its copies
+			h.keepSaved(a, func(blocks.Addr) bool { return false })
 		}
 	}
 	var ours []*Stream

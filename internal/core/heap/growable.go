@@ -29,6 +29,7 @@ type Growable struct {
 	unit       int64 // the smallest page
 	Length     int64
 	body, tail *Block
+	waiters    waiterSet
 	freed      bool
 	donating   bool // it is in Heap.donors
 	// shared says that other streams may still use bytes beyond the length, and that its own
@@ -114,6 +115,7 @@ func (g *Growable) joinScope(s *Scope) {
 		delete(old.growables, g)
 	}
 	g.Spec.holder, g.Spec.Scope = g.Spec.Holder(), s
+	g.waiters.wake()
 	if s != nil && s.Owns {
 		if s.growables == nil {
 			s.growables = map[*Growable]struct{}{}

@@ -16,7 +16,7 @@ var errLookAgain = errors.New("the pool has changed")
 // Wake gives the scope's pool its memory back. wait must serve an allocation as AllocWait does.
 func (s *Scope) Wake(ctx context.Context, wait func(Spec) error) error {
 	h, a := s.heap, s.Arena
-	for served := false; ; {
+	for served, late := false, ctx.Err(); ; {
 		h.lock()
 		awake, asleep, shrunk, version := a.Awake(), a.Asleep(), a.shrunk, a.version
 		h.mu.Unlock()
@@ -24,11 +24,13 @@ func (s *Scope) Wake(ctx context.Context, wait func(Spec) error) error {
 		switch {
 		case awake:
 			return h.checkIfDebugging(nil)
+		case late != nil:
+			return fmt.Errorf("cualloc: pool %q is not awake, since the context had ended before the call: %w", a.Name, late)
 		case !asleep && served: // it has its memory, and giving that back would take as long as going on
 			h.waits.Lock()
 			err = h.copyBack(a)
 			h.waits.Unlock()
-		case !h.waits.lockUnless(ctx.Done()): // so take no memory while another holds up the copy
+		case !h.waits.tryLock() && !h.waits.lockUnless(ctx.Done()): // so take no memory while another holds up the copy
 			return fmt.Errorf("cualloc: pool %q is not awake, since another call, such as a Sleep, still waits for the device: %w", a.Name, ctx.Err())
 		case !asleep: // another's Sleep or Wake was under way
 			err = h.copyBack(a)

@@ -42,7 +42,8 @@ func (w *Waiter) Finish(buffers []Handle, err error) {
 	h := w.heap
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if err != nil && (!w.denied || Refusal(err) != nil) {
+	// A resize that gave up without an attempt has changed nothing.
+	if g, _ := w.spec.Growth(); err != nil && (!w.denied && g == nil || Refusal(err) != nil) {
 		w.deny(denialOf(err))
 	}
 	var before int64
@@ -174,6 +175,9 @@ func (w *Waiter) sets() []*waiterSet {
 	sets := []*waiterSet{&w.spec.Stream.waiters, &w.heap.arenaOf(w.spec.Scope).waiters}
 	if w.spec.Scope != nil {
 		sets = append(sets, &w.spec.Scope.waiters)
+	}
+	if g, _ := w.spec.Growth(); g != nil {
+		sets = append(sets, &g.waiters, &g.Cache.Arena.waiters)
 	}
 	return sets
 }

@@ -289,8 +289,8 @@ func (t *tracer) denied(spec *heap.Spec, how line.Flags) {
 	switch {
 	case g != nil && (length <= g.Length || spec.Call == heap.TryCall), spec.Wakes() && how&line.Pressure != 0:
 		return
-	case g != nil:
-		t.onBuffer(g.Anchor(), line.Line{Op: line.Resize, Bytes: length, Flags: how})
+	case g != nil: // with no flag the line would say that it grew, where a ResizeWait's recovery failed
+		t.onBuffer(g.Anchor(), line.Line{Op: line.Resize, Bytes: length, Flags: cmp.Or(how, line.Pressure)})
 		if failed {
 			t.onBuffer(g.Anchor(), line.Line{Op: line.Resize, Bytes: g.Length})
 		}
