@@ -16,6 +16,9 @@ const mostStalls = 4
 
 // callWithRoom is [memory.call] for a run that may wait. It repeats f until that has had room.
 func (m *memory) callWithRoom(ctx context.Context, f func() error) error {
+	if err := ctx.Err(); err != nil {
+		return withCause(ctx, err)
+	}
 	waiting, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	defer context.AfterFunc(m.destroyed, func() { stop(errDestroyed) })()
@@ -45,11 +48,11 @@ func (m *memory) callWithRoom(ctx context.Context, f func() error) error {
 // a steady flow of small runs would otherwise starve.
 func (m *memory) waitFor(ctx context.Context, need []int64) ([]allocator.Buffer, error) {
 	if len(need) == 0 {
-		ticket, err := m.source.AllocWait(ctx, m.stream, 1)
-		if err != nil {
-			return nil, fmt.Errorf("waiting for room: %w", withCause(ctx, err))
+		ticket, err := m.withoutWaiting(1)
+		if err != nil { // perhaps the weights alone fill the quota
+			ticket, err = m.waitFor(ctx, []int64{1})
 		}
-		return nil, release(ticket...)
+		return nil, errors.Join(err, release(ticket...))
 	}
 	if err := m.couldFit(need); err != nil {
 		return nil, err
@@ -73,17 +76,22 @@ func withCause(ctx context.Context, err error) error {
 
 // couldFit fails if the sizes could never fit beside the session's weights. AllocWait tells that
 // of its own sizes before it waits, but would wait for the weights to be freed. So it is asked for
-// both, with a context that lets it get no further.
+// both.
 func (m *memory) couldFit(need []int64) error {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
 	weights := m.weights()
-	cached, err := m.source.AllocWait(endsOnceAsked{ctx, cancel}, m.stream, slices.Concat(weights, need)...)
+	cached, err := m.withoutWaiting(slices.Concat(weights, need)...)
 	if _, never := errors.AsType[*allocator.OOMError](err); never {
 		return fmt.Errorf("the run needs at least %s and the weights %s, which were asked for together: %w",
 			units.Format(total(need)), units.Format(total(weights)), err)
 	}
 	return release(cached...)
+}
+
+// withoutWaiting is AllocWait that gives up where it would join the queue.
+func (m *memory) withoutWaiting(sizes ...int64) ([]allocator.Buffer, error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	return m.source.AllocWait(endsOnceAsked{ctx, cancel}, m.stream, sizes...)
 }
 
 // endsOnceAsked is a context that is cancelled just after it first says that it is not.

@@ -154,6 +154,10 @@ func TestRunThatCannotFitBesideItsWeightsDoesNotWait(t *testing.T) {
 		t.Errorf("%d failures, %d bytes live: %v", s.Failures, a.Allocated(), oom)
 	}
 	must(t, m.wait(patient(t), 1, 50))
+	for _, limit := range []int64{128 << 10, 64 << 10} { // which leave not a byte
+		must(t, scope.SetLimit(limit))
+		oomOf(t, m.wait(patient(t), 1, 1), allocator.CauseLimit)
+	}
 }
 
 // Each layer fits the limit, but only once the segment of the one before is released.
