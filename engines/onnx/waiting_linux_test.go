@@ -156,7 +156,7 @@ func TestRunThatCannotFitBesideItsWeightsDoesNotWait(t *testing.T) {
 	must(t, m.wait(patient(t), 1, 50))
 	for _, limit := range []int64{128 << 10, 64 << 10} { // which leave not a byte
 		must(t, scope.SetLimit(limit))
-		oomOf(t, m.wait(patient(t), 1, 1), allocator.CauseLimit)
+		_ = oomOf(t, m.wait(patient(t), 1, 1), allocator.CauseLimit)
 	}
 }
 
