@@ -8,6 +8,10 @@ import "github.com/cualloc/cualloc/internal/core/survey"
 //
 // It sets nothing aside, so other goroutines and processes may take the memory first, and it
 // knows no quota. It is 0 for a closed allocator or an unusable stream.
+//
+// It errs on the low side: on the simulator by at most 5%, and with pages by two pages more. But it
+// trusts the driver's figure of free memory, less a margin. With no such figure it counts only the
+// allocator's own memory.
 func (a *Allocator) Available(stream Stream) int64 { return survey.Available(&a.heap, stream.s).Least }
 
 // Trim returns idle memory to the driver until at most keepBytes are reserved, or none is

@@ -49,7 +49,9 @@ func (a *Allocator) newGrowable(maxSize int64, stream Stream, scope *heap.Scope)
 // Shrinking does not wait, and work that is already queued may still use what is cut off. The
 // pages stay for the buffer to take back, until another request needs them.
 //
-// While its stream is being captured, Resize fails with [ErrCapture].
+// While its stream is being captured, Resize fails with [ErrCapture]. So does a shrink while
+// a recorded stream is, and, during any capture, regrowth on the default stream over bytes
+// that other streams may still read.
 func (g *Growable) Resize(size int64) error { return g.g.Resize(size, nil) }
 
 // ResizeWait is Resize that waits for room to grow, on the device and in quotas, as

@@ -1,6 +1,7 @@
 // Package idle is the timer of release_after_idle. It reads counters that allocations keep anyway,
 // so a hit never reads the clock. It releases only if no allocation has come for a whole period,
-// and never queues behind a wait or a capture.
+// and never queues behind a wait or a capture. A capture that the heap cannot see fails if a
+// release falls into it.
 package idle
 
 import (
