@@ -167,7 +167,8 @@ func writeRecommendation(b *bytes.Buffer, r *tune.Result) {
 		return
 	}
 	if r.DefaultsSuffice {
-		b.WriteString(describeSufficiency(r))
+		writeSufficiency(b, r)
+		return
 	}
 	fmt.Fprintf(b, "The best needs %s, and takes %s of modelled driver time", describeCard(best.MinCapacity), millis(best.DriverMicros))
 	for _, o := range r.Ranked[1:] {
@@ -189,18 +190,26 @@ func writeRecommendation(b *bytes.Buffer, r *tune.Result) {
 	}
 }
 
-func describeSufficiency(r *tune.Result) string {
-	switch {
+// writeSufficiency prints no line to export, which a reader would take for advice to set it.
+func writeSufficiency(b *bytes.Buffer, r *tune.Result) {
+	defaults := r.Defaults()
+	b.WriteString("No setting is needed: ")
+	switch saved := defaults.MinCapacity - r.Best.MinCapacity; {
 	case r.Capacity > 0:
-		return fmt.Sprintf("No setting is needed: the defaults already fit %s.\n", units.Format(r.Capacity))
+		fmt.Fprintf(b, "the defaults already fit %s.\n", units.Format(r.Capacity))
 	case r.Best.Conf == "":
-		return "No setting is needed: the defaults are the best.\n"
+		b.WriteString("the defaults are the best.\n")
+	case saved <= 0:
+		b.WriteString("none fits a smaller card than the defaults do.\n")
+	default:
+		fmt.Fprintf(b, "the best saves only %s.\n", units.Format(saved))
 	}
-	return fmt.Sprintf("No setting is needed: the best saves only %s.\n", units.Format(r.Defaults().MinCapacity-r.Best.MinCapacity))
+	fmt.Fprintf(b, "The defaults need %s, and take %s of modelled driver time.\n", describeCard(defaults.MinCapacity), millis(defaults.DriverMicros))
 }
 
 func writeForPyTorch(b *bytes.Buffer, r *tune.Result) {
-	fmt.Fprintf(b, "\n%s\n", map[tune.Carry]string{
+	b.WriteString("\nFor PyTorch's own allocator, without cualloc:\n")
+	carry := map[tune.Carry]string{
 		tune.Same:          "The best carries over to PyTorch.",
 		tune.OurDefault:    "The best does not carry over to PyTorch, which has no expandable_segments:auto.",
 		tune.OurRecovery:   "The best does not quite carry over to PyTorch, which gives up before our last steps of recovery.",
@@ -208,7 +217,10 @@ func writeForPyTorch(b *bytes.Buffer, r *tune.Result) {
 		tune.OurFeatures:   "The best does not carry over to PyTorch, which lacks some of the calls in this workload or treats them otherwise.",
 		tune.OurSlack:      "The best does not carry over to PyTorch, which has no segment_slack.",
 		tune.OurCollection: "The best does not carry over to PyTorch, which ignores the threshold without a fraction.",
-	}[r.Best.PyTorch])
+	}[r.Best.PyTorch]
+	if !r.DefaultsSuffice || r.PyTorch == nil || r.Best.PyTorch == tune.OurFeatures { // else no best was recommended
+		fmt.Fprintln(b, carry)
+	}
 	switch o := r.PyTorch; {
 	case o == nil:
 	case o.PyTorchFits:

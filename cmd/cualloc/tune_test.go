@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,7 +48,7 @@ func TestTuneWarnsOfADearBest(t *testing.T) {
 		t.Fatalf("got %+v, and as the best %+v", dear, quick)
 	}
 	dear.MinCapacity -= 2 << 20
-	r.Best, r.Cheaper = dear, quick
+	r.Best, r.Cheaper, r.DefaultsSuffice = dear, quick, false
 	if got := string(describeTuning(&r, 1)); !strings.Contains(got, "needs only 2.00 MiB more, and the best takes") {
 		t.Errorf("got %s", got)
 	}
@@ -56,24 +57,32 @@ func TestTuneWarnsOfADearBest(t *testing.T) {
 func TestTuneSays(t *testing.T) {
 	const pinned = "a 1 1073741824 0\nf 1\na 2 2097152 0\na 3 2147483648 0\n"
 	const fillThenFree = "a 1 1073741824 0\nf 1\na 1 1069547520 0\na 2 4194304 0\nf 1\na 3 2147483648 0\n"
+	growing := "a 9 536870912 0\n" // pages tie with the defaults on the card, and wait less
+	for batch := 1; batch <= 8; batch++ {
+		growing += fmt.Sprintf("a 1 %[1]d 0\na 2 %[1]d 0\na 3 %[1]d 0\na 4 %[1]d 0\nf 1\nf 2\nf 3\nf 4\n", batch*32<<20)
+	}
 	for _, c := range []struct {
 		stdin, flags string
 		status       int
 		want         []string
 	}{
-		{pinned, "", exitDone, []string{"\n  export CUALLOC_CONF=", "\n  export PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:", "No setting is needed", "modelled"}},
+		{pinned, "", exitDone, []string{"without cualloc:\n", "\n  export PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:", "No setting is needed", "modelled"}},
 		{fillThenFree, "", exitDone, []string{"The defaults need 3.00 GiB", "export CUALLOC_CONF=expandable_segments:"}},
 		{pinned, "--capacity 4GiB", exitDone, []string{"Fits", "No setting is needed: the defaults already fit 4.00 GiB"}},
 		{pinned, "--capacity 2GiB", exitFailed, []string{"No setting will fit 2.00 GiB: live buffers alone need 2.00 MiB more"}},
 		{pinned, "--capacity 2GiB", exitFailed, []string{"overflow to the host", "host_overflow:"}},
 		{pinned, "--capacity 2GiB --json", exitFailed, []string{`"fits":false`}},
 		{"a 1 100 0", "--capacity 1MiB", exitFailed, []string{"No setting will fit 1.00 MiB: live buffers would"}},
-		{"a 1 100 0", "", exitDone, []string{"No setting is needed: the defaults are the best", "export CUALLOC_CONF=   # the defaults", "export PYTORCH_CUDA_ALLOC_CONF=   # the defaults"}},
+		{"a 1 100 0", "", exitDone, []string{"No setting is needed: the defaults are the best", "The defaults need 2.00 MiB (--capacity 2MiB)", "export PYTORCH_CUDA_ALLOC_CONF=   # the defaults"}},
+		{growing, "", exitDone, []string{"No setting is needed: none fits a smaller card than the defaults do"}},
 		{"a 1 100000000000000000 0", "", exitFailed, []string{"No setting will fit, even in 64.00 TiB"}},
 		{"s", "", exitBadInput, []string{"no allocations"}},
 		{pinned, "--capacity 0", exitBadInput, []string{"must be above 0"}},
 	} {
 		got := cualloc(c.stdin, strings.Fields("tune - "+c.flags)...)
+		if strings.Contains(got.stdout, "No setting is needed") && strings.Contains(got.stdout, "export CUALLOC_CONF") {
+			t.Errorf("%q: no setting is needed, yet one is offered:\n%s", c.flags, got.stdout)
+		}
 		for _, want := range c.want {
 			if got.status != c.status || !strings.Contains(got.stdout+got.stderr, want) {
 				t.Errorf("%q: want status %d and %q, got %+v", c.flags, c.status, want, got)
