@@ -86,6 +86,8 @@ type hidesCaptures struct{ optional.Calls }
 
 func (hidesCaptures) CaptureID(cudaext.Stream) (uint64, error) { return 0, nil }
 
+func (hidesCaptures) Watch(cudaext.Stream) func() (uint64, error) { return nil }
+
 // endsGraphsEarly destroys a user object with the graph that was captured, not with its executables.
 type (
 	endsGraphsEarly struct{ optional.Calls }
