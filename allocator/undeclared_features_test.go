@@ -66,9 +66,12 @@ func TestUndeclaredCaptureWithEachSource(t *testing.T) {
 			must(r.t, err)
 			x := root.FromSlice(make([]float32, 1024), 1024)
 			return func() {
-				step := root.Scope("step")
-				must(r.t, errors.Join(step.Add(step.Add(x, x), x).Err(), step.Close()))
-			}, root.Close
+					step := root.Scope("step")
+					must(r.t, errors.Join(step.Add(step.Add(x, x), x).Err(), step.Close()))
+				}, func() error {
+					defer runtime.KeepAlive(x) // which the graph reads, and the collector would free
+					return root.Close()
+				}
 		},
 	}
 	for name, prepare := range steps {
