@@ -229,3 +229,19 @@ func TestPrefillNeverOverflows(t *testing.T) {
 		equal(t, "on the host", r.Stats().Overflow.ReservedBytes.Added, 0)
 	})
 }
+
+// Where the driver understates what is free, a large miss first asks for all its pages at once and gives them back.
+func TestTrimAndMissesGetBackPagesWhoseReleaseFailed(t *testing.T) {
+	for name, then := range map[string]func(rig){
+		"Trim":   func(r rig) { must(t, r.Trim(0)); equal(t, "reserved", r.Reserved(), 0) },
+		"a miss": func(r rig) { r.alloc(900*mib, legacy) },
+	} {
+		dev := sim.New(gib, sim.BookkeepingOnly())
+		r := newRigOn(t, dev, misreporting{dev, -800 * mib}, allocator.WithConf("expandable_segments:True"))
+		dev.FailNext(sim.CallRelease, errInjected)
+		_, err := r.Alloc(512*mib, legacy)
+		wantErr(t, err, errInjected)
+		equal(t, "reserved before "+name, r.Reserved(), 512*mib)
+		then(r)
+	}
+}

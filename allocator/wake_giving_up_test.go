@@ -77,3 +77,17 @@ func TestCloseDropsTheCopyOfASleepingPool(t *testing.T) {
 	wantErr(t, model.Wake(t.Context()), allocator.ErrClosed)
 	r.free(weights)
 }
+
+// A Sleep that could neither unmap nor undo leaves a pool that lacks no page.
+func TestWakeThatLacksNoPageOutlastsARefusedMapping(t *testing.T) {
+	r := newRig(t, gib, "", sim.BookkeepingOnly())
+	model := r.pool(allocator.Pages)
+	_, err := model.Alloc(2*mib, legacy)
+	must(t, err)
+	r.dev.FailNext(sim.CallUnmap, errInjected)
+	r.dev.FailNext(sim.CallSetAccess, errInjected)
+	wantErr(t, model.Sleep(allocator.DiscardContents), errInjected)
+	equal(t, "asleep", model.Asleep(), true)
+	r.dev.FailNext(sim.CallSetAccess, cudaext.ErrOutOfMemory)
+	must(t, model.Wake(t.Context()))
+}

@@ -97,11 +97,16 @@ func (h *Heap) release(keep int64, hostToo bool) error {
 		h.putOff = ledger.Unset
 	}
 	h.pollLeases(math.MaxInt)
-	policies, arenas := h.policies, h.View().Arenas()
+	policies, arenas, strays := h.policies, h.View().Arenas(), h.strayBytes > 0
 	if keep != nothing {
 		arenas = slices.DeleteFunc(arenas, (*Arena).OffDevice)
 	}
 	h.mu.Unlock()
+	if strays { // pages that the driver failed to take back
+		if err := h.retryCleanUps(math.MaxInt); err != nil {
+			return err
+		}
+	}
 	for _, p := range policies {
 		bytes := All
 		if _, reserved := h.Bytes(); keep != nothing {

@@ -41,11 +41,13 @@ func (s *Scope) Wake(ctx context.Context, wait func(Spec) error) error {
 		default:
 			h.waits.Unlock()
 			spec := Spec{Size: a.Policy.(Remapper).Missing(a), Stream: h.legacy, Scope: s, goal: wake{version: version}}
-			if spec.Size > 0 {
-				err = wait(spec)
-			} else { // it needs no room, and so no place in the queue
+			err = ErrNoRoom
+			if spec.Size == 0 { // it needs no pages, and so no place in the queue unless mapping is refused
 				spec.Size = 1
 				err = h.RunSteps(&Request{Spec: spec}, Plan{FirstStep: true})
+			}
+			if noRoom(err) {
+				err = wait(spec)
 			}
 			served = err == nil
 			if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
