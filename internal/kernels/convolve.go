@@ -14,6 +14,7 @@ type convolution struct {
 	batch, channels, filters int64
 	slide
 	input, weights, output int64
+	unfoldLimit            int64 // the twins' maxUnfolded, which tests lower
 }
 
 func (c Convolution) checked() (convolution, error) {
@@ -27,6 +28,7 @@ func (c Convolution) checked() (convolution, error) {
 	return convolution{
 		c.Batch, c.Channels, c.Filters, w,
 		w.points(elements(c.Batch, c.Channels)), w.taps(elements(c.Filters, c.Channels)), w.places(elements(c.Batch, c.Filters)),
+		maxUnfolded,
 	}, nil
 }
 
