@@ -38,7 +38,7 @@ var giveaways = map[clues][]string{
 	byRMM:        {"/rmm/", "rmm::", "rmmfailure", "rmm_error", "bad_alloc:out_of_memory"},
 	byPyTorch:    {"/torch/", "torch.", "torch_use_cuda_dsa"},
 	byCuPy:       {"cupy_backends", "cupy.cuda"},
-	onAMD:        {"hipoutofmemory", "hiperror", "hipmalloc", "hipgraphs", "hipfailure", "hipblas_status", "rocmerror", "rocm_error", "rocmdevices", "rocm0", "library=rocm", "amdgpuissupported", "pytorch_hip_alloc_conf", "hipcachingallocator", "faultbygpunode"},
+	onAMD:        {"hipoutofmemory", "hiperror", "hip_error_", "rocm_driver.cc", "miopenstatus", "hipmalloc", "hipgraphs", "hipfailure", "hipblas_status", "rocmerror", "rocm_error", "rocmdevices", "rocm0", "library=rocm", "amdgpuissupported", "pytorch_hip_alloc_conf", "hipcachingallocator", "faultbygpunode"},
 	onIntel:      {"xpuoutofmemory", "ur_result_error", "currentplatformcannotallocate", "ze_result_error"},
 	onAscend:     {"npuoutofmemory"},
 	onVulkan:     {"vk::", "vk_error", "ggml_vulkan"},

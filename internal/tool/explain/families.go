@@ -295,7 +295,7 @@ var families = []*family{
 		cause: oom.External, need: []field{requested}, have: free,
 		proven:  "vLLM wants {request} as it starts, and others hold {outside} of the device",
 		summary: "less of the device was free than vLLM wants as it starts",
-		cure:    []string{"Stop what holds the device, which may be an earlier vLLM. Or lower gpu_memory_utilization to {share} or less."},
+		cure:    []string{"Stop what holds the device, which may be an earlier vLLM.", "Or lower gpu_memory_utilization to {share} or less."},
 		advice:  []string{"Stop what holds the device, or lower gpu_memory_utilization."},
 	},
 	{
@@ -354,6 +354,12 @@ var families = []*family{
 		},
 		summary: refusedHost, advice: []string{lessOnHost},
 	},
+	{
+		framework: pyTorch, reach: 300, host: true,
+		phrases: []phrase{says(heading, `workersare«outofsharedmemory»`), says(heading, `«insufficientsharedmemory(shm)»`)},
+		summary: "a DataLoader's worker died, probably for lack of the host's shared memory and not the GPU's",
+		advice:  []string{"Make /dev/shm larger (--shm-size in Docker), or lower num_workers or prefetch_factor."},
+	},
 
 	// The driver and the libraries beside it, in whatever words wrap their errors
 	{
@@ -382,6 +388,7 @@ var families = []*family{
 		phrases: []phrase{
 			says(heading, `«illegalmemoryaccess»`),
 			says(heading, `error_?«illegal»_?(?:address|instruction)`),
+			says(heading, `«illegalinstructionwasencountered»`),
 			says(heading, `«misalignedaddress»`),
 			says(heading, `«device-sideasserttriggered»`),
 			says(heading, `«unspecifiedlaunchfailure»`),
@@ -393,6 +400,11 @@ var families = []*family{
 			"The error shows up at a later call than the one at fault. On CUDA, CUDA_LAUNCH_BLOCKING=1 or compute-sanitizer finds that one.",
 		},
 	},
+	{
+		phrases: []phrase{says(heading, `«outofresource:sharedmemory»`)},
+		summary: "the device's memory did not run out: a Triton kernel needs more shared memory than this GPU gives to one block",
+		advice:  []string{"Lower the kernel's block sizes or num_stages, or use another kernel. Freeing memory will not help."},
+	},
 
 	// Any other
 	{
@@ -403,11 +415,12 @@ var families = []*family{
 			says(heading, `«out-of-memory»`),
 			says(heading, `«notenough»(?:gpu|device|video|free|cuda){0,2}(?:memory|vram)`),
 			says(heading, `«insufficient»(?:gpu|device|video|free|cuda){0,2}(?:memory|vram)`),
-			says(heading, `(?:failed|unable)«toallocate»(?:(?:gpu|device|cuda|enough)?memory|[a-z]{0,24}\d[\d.,\n]*(?:bytes|[kmgt]i?b))`),
+			says(heading, `(?:failed|unable)«toallocate»(?:(?:gpu|device|cuda|enough)?memory|[a-z]{0,24}\d[\d.,\n]*(?:bytes|[kmgt](?:i?b|\(\d)))`),
 			says(heading, `«attemptingtoallocate»\d+bytes`),
 			says(heading, `memory.{0,30}«couldnotbeallocated»`),
 			says(heading, `«memoryallocation»(?:of\d+bytes)?(?:failed|failure)`),
 			says(heading, `«bad_alloc»`),
+			says(heading, `«badallocation»`), // the same on Windows
 		},
 		summary: "memory ran out, in a message of a kind that cualloc does not know",
 		notes:   []string{"Nothing in it tells cualloc what was free, or whether the memory was the GPU's or the host's."},

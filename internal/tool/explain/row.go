@@ -68,6 +68,9 @@ func (e *Explanation) prove(m *message) bool {
 	return true
 }
 
+// leastShare is the smallest part of a device, a twentieth, that is worth offering to a server.
+const leastShare = 20
+
 var placeholder = regexp.MustCompile(`\{[a-z]+\}`)
 
 // fillIn puts figures in place of the names in braces, and reports whether all were told.
@@ -84,7 +87,7 @@ func (e *Explanation) fillIn(m *message, text string) (filled string, told bool)
 			return e.dialect().less
 		case name == "{tokens}" && m.size(tokens) != nil:
 			return strconv.FormatInt(m.sizes[tokens], 10)
-		case name == "{share}" && e.Outside != nil: // what is free of the device, rounded down
+		case name == "{share}" && e.Outside != nil && *e.Free >= *e.Total/leastShare: // what is free of the device, rounded down
 			return fmt.Sprintf("0.%02d", int(min(100*float64(*e.Free)/float64(*e.Total), 99)))
 		case name != "{smi}" && name != "{visible}":
 			told = false

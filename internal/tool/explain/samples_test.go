@@ -157,6 +157,13 @@ var samples = []sample{
 	{"AMD's driver", "RuntimeError: HIP error: out of memory", Unknown, "rocm-smi", "nvidia"},
 	{"an illegal access", "CUDA error: an illegal memory access was encountered\nCompile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.", Unknown, "did not run out|compute-sanitizer", "smaller batch"},
 	{"an illegal access in RMM", "std::bad_alloc: CUDA error at: cuda_memory_resource.hpp:70: cudaErrorIllegalAddress an illegal memory access was encountered", Unknown, "did not run out", ""},
+	{"an illegal instruction", "CUDA error: an illegal instruction was encountered", Unknown, "did not run out", "smaller batch"},
+	{"TensorFlow on AMD", "failed to allocate 1.50G (1610612736 bytes) from device: HIP_ERROR_OutOfMemory", Unknown, "1.50 GiB|rocm-smi", "nvidia"},
+	{"an error that is only a number", "failed to allocate 1.50G (1610612736 bytes) from device: hipError_t(1002)", Unknown, "1.50 GiB", "nvidia"},
+	{"C++ on Windows", "RuntimeException: [ONNXRuntimeError] : 6 : RUNTIME_EXCEPTION : Status Message: bad allocation", Unknown, "memory ran out", "nvidia"},
+	{"a loader's shared memory", "Bus error. It is possible that dataloader's workers are out of shared memory.", Unknown, "--shm-size", "nvidia"},
+	{"a kernel's shared memory", "OutOfResources: out of resource: shared memory, Required: 147456, Hardware limit: 65536.", Unknown, "did not run out|num_stages", "smaller batch"},
+	{"vLLM starts on a full device", "Free memory on device (0.25/40.0 GiB) on startup is less than desired GPU memory utilization (0.85, 34.0 GiB).", oom.External, "Stop what holds", "gpu_memory_utilization"},
 	{"an unknown family", "Out of memory error on GPU 0. Cannot allocate 2.500000GB memory on GPU 0, 9.000000GB memory has been allocated", Unknown, "does not know|2.50 GiB", ""},
 	{"cualloc under PyTorch", "CUDA out of memory. cualloc: out of memory (exhausted): 2.00 GiB does not fit beside the live buffers; 1.00 GiB is missing.\ncuMemAlloc_v2: CUDA_ERROR_OUT_OF_MEMORY (2)", oom.Exhausted, "cualloc\n", ""},
 }
