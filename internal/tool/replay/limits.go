@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/internal/simconfig"
 )
 
@@ -30,4 +31,22 @@ func checkLimit(n, limit int, what string) error {
 
 func limitPieces(c *simconfig.Config) {
 	c.Admit = func(pieces int) error { return checkLimit(pieces+1, maxPieces, "segments and pages") }
+}
+
+// sleepers counts the pages that pools gave up as they went to sleep. The device has room for
+// others then, but the allocator keeps its records of these.
+type sleepers struct {
+	pages map[*allocator.Pool]int
+	total int
+}
+
+func (s *sleepers) add(pool *allocator.Pool, pages int) error {
+	s.pages[pool] += pages
+	s.total += pages
+	return checkLimit(s.total, maxPieces, "sleeping pages")
+}
+
+func (s *sleepers) remove(pool *allocator.Pool) {
+	s.total -= s.pages[pool]
+	delete(s.pages, pool)
 }

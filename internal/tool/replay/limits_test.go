@@ -65,3 +65,43 @@ func TestTooLargeToReplay(t *testing.T) {
 		m.close()
 	}
 }
+
+func TestTooManySleepingPages(t *testing.T) {
+	// Each pool has ten pages, and there is room for ten to sleep: after a wake, after a close, and no more.
+	parsed, err := trace.Parse(strings.NewReader(`# cualloc trace, format 2
+pool 1 "a" pages
+a 1 20971520 0 1
+sleep 1
+wake 1
+sleep 1
+f 1
+close 1
+pool 2 "b" pages
+a 2 20971520 0 2
+sleep 2
+close 2
+pool 3 "c" pages
+a 3 20971520 0 3
+sleep 3
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	cfg := Config{Capacity: DefaultCapacity, Confs: []string{"page_size:2MiB"}}
+	m, err := newMachine(parsed, cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer m.close()
+	p, _ := m.newProgram(parsed, cfg)
+	p.sleepers.total = maxPieces - 10
+	last := len(parsed.Events) - 1
+	for i := range last {
+		if err := p.playAt(i); err != nil {
+			t.Fatalf("event %d: %v", i, err)
+		}
+	}
+	if err := p.playAt(last); !errors.Is(err, errTooLarge) || !strings.Contains(err.Error(), "sleeping pages") {
+		t.Errorf("want the limit of sleeping pages, got %v", err)
+	}
+}

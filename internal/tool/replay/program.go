@@ -29,6 +29,7 @@ type program struct {
 	closing   []*allocator.Pool // once no capture is open
 	// How many are open.
 	pools, scopes int
+	sleepers      sleepers
 
 	reused cudaext.Stream // the handle of a stream that its owner has just destroyed, or 0
 
@@ -57,7 +58,7 @@ func (m *machine) newProgram(t *trace.Trace, cfg Config) (*program, error) {
 	p := &program{
 		machine: m, trace: t, hints: t.Hints, streams: make([]stream, len(t.Streams)), buffers: make([]allocator.Buffer, t.Slots),
 		growables: map[trace.Slot]*allocator.Growable{}, sources: make([]source, t.Scopes+1), captures: map[trace.Stream]func(aborted bool) error{},
-		quotas: make([]*quota, t.Scopes+1), overridden: map[string]bool{},
+		quotas: make([]*quota, t.Scopes+1), overridden: map[string]bool{}, sleepers: sleepers{pages: map[*allocator.Pool]int{}},
 	}
 	if p.sources[0] = m.allocator; t.Run == nil {
 		return p, nil
@@ -171,10 +172,14 @@ func (p *program) playOnScope(i int, e trace.Event, in trace.Scope) (err error) 
 		delete(p.captures, e.Stream)
 		return cmp.Or(end(e.Flags&line.Aborted != 0), p.closePools())
 	case line.Sleep:
+		before := p.device.Resources().Pages
 		// Contents decide nothing, and this host may have less room for them than the run's.
-		return pool.Sleep(allocator.DiscardContents)
+		err = pool.Sleep(allocator.DiscardContents)
+		return cmp.Or(err, p.sleepers.add(pool, before-p.device.Resources().Pages))
 	case line.Wake:
-		return p.wake(pool, e)
+		if err = p.wake(pool, e); !pool.Asleep() {
+			p.sleepers.remove(pool)
+		}
 	}
 	return err
 }
@@ -187,6 +192,9 @@ func (p *program) closePools() (err error) {
 	}
 	for _, pool := range p.closing {
 		err = errors.Join(err, pool.Close())
+		if pool.Stats().SleepingBytes == 0 { // live buffers keep their pages
+			p.sleepers.remove(pool)
+		}
 	}
 	p.pools, p.closing = p.pools-len(p.closing), nil
 	return err
