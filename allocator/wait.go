@@ -28,10 +28,7 @@ func (a *Allocator) wait(ctx context.Context, stream Stream, scope *heap.Scope, 
 		return nil, err
 	}
 	// One stack stands for all the sizes, so it is never left out by sampling.
-	handles, err := a.queue.Alloc(ctx, a.heap.Spec(math.MaxInt64, stream.s, scope), sizes)
-	if over := heap.Refusal(err); over != nil {
-		return nil, a.overQuota(over)
-	}
+	handles, err := a.inLine(ctx, a.heap.Spec(math.MaxInt64, stream.s, scope), sizes)
 	if err != nil {
 		return nil, err
 	}
@@ -48,10 +45,16 @@ func (a *Allocator) waitFor(ctx context.Context) func(heap.Spec) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		_, err := a.queue.Alloc(ctx, spec, []int64{spec.Size})
-		if over := heap.Refusal(err); over != nil {
-			return a.overQuota(over)
-		}
+		_, err := a.inLine(ctx, spec, []int64{spec.Size})
 		return err
 	}
+}
+
+// inLine serves a request through the queue, and explains the refusal of a quota.
+func (a *Allocator) inLine(ctx context.Context, spec heap.Spec, sizes []int64) ([]heap.Handle, error) {
+	handles, err := a.queue.Alloc(ctx, spec, sizes)
+	if over := heap.Refusal(err); over != nil {
+		return nil, a.overQuota(over)
+	}
+	return handles, err
 }

@@ -43,7 +43,7 @@ func (x Handle) copy(size int, run func(cudaext.Device, cudaext.Stream) error) e
 			return err
 		}
 		if on.Handle() == 0 && h.legacyBlocked() {
-			err = errorf(ErrCapture, "the default stream cannot be used while a blocking stream is captured")
+			err = errLegacyBlocked
 		} else {
 			err = Failed("cualloc: copying between the host and the device", run(&h.device, on.Handle()))
 		}

@@ -150,7 +150,7 @@ func (h *Heap) orderOnDevice(first, then, unnamed *Stream, event cudaext.Event) 
 		if toID != 0 { // the graph's launch follows the default stream, as that of any blocking stream does
 			return nil, nil
 		}
-		return nil, errorf(ErrCapture, "the default stream cannot be used while a blocking stream is captured")
+		return nil, errLegacyBlocked
 	case canRecord || from: // a captured stream is alive
 		err = h.device.RecordEvent(event, first.Handle())
 	case retired && known && last == 0:
@@ -165,6 +165,8 @@ func (h *Heap) orderOnDevice(first, then, unnamed *Stream, event cudaext.Event) 
 	}
 	return func() error { return h.device.SynchronizeEvent(event) }, err
 }
+
+var errLegacyBlocked = errorf(ErrCapture, "the default stream cannot be used while a blocking stream is captured")
 
 // legacyBlocked reports whether a blocking stream is captured, which any use of the legacy stream would ruin.
 func (h *Heap) legacyBlocked() bool {

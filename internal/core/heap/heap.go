@@ -100,7 +100,7 @@ type Heap struct {
 	savedBytes    int64                  // their copies on the host
 	cleanUps      []func() error         // that have failed so far
 	strayBytes    int64                  // of pages that those have yet to release
-	changes       int64                  // calls of changed
+	changes       int64                  // other than frees that may have made room: see [View.Version]
 	putOff        int64                  // what a release that a capture put off would keep, or Unset
 	releasedAt    uint64                 // the serial at the last release
 	unreleasable  int64                  // what seemed releasable right after the last release

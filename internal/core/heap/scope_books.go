@@ -20,6 +20,7 @@ func chargeOf(b *Block) int64 {
 // nil. The block's size, holder and flags may change only while it is off. It needs mu.
 func (s *Scope) book(b *Block, sign int64) {
 	if s != nil && b != nil {
+		s.heap.assertMuHeld()
 		for q := s.quota; q != nil; q = q.outer {
 			q.book(b, sign)
 		}

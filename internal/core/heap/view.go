@@ -60,9 +60,6 @@ type Usage struct {
 	Idle          int64 // reserved, and neither active nor a graph's
 	Releasable    int64 // at most what could be released without a wait for pending frees
 
-	// Version rises whenever a request that had no room on the device may have got some from us.
-	Version int64
-
 	HasPending bool // some event has yet to complete
 	HasGraphs  bool
 	Capturing  bool
@@ -76,7 +73,7 @@ func (v View) Usage() Usage {
 	u := Usage{
 		Figures: l.Figures(), Overflow: l.Overflow(), Total: h.info.TotalBytes, Limit: l.Rules.Limit, Ceiling: l.Rules.Ceiling,
 		PeakRequested: l.PeakRequested(0), HasPending: h.fences.Busy(), HasGraphs: len(h.graphs) > 0, Capturing: h.capturing(),
-		TrimDue: h.trimDue(), Closed: h.closed, Leased: h.leases.bytes, Version: h.changes + l.EverRemoved(),
+		TrimDue: h.trimDue(), Closed: h.closed, Leased: h.leases.bytes,
 	}
 	u.Idle, u.Releasable = h.idle()
 	return u
@@ -88,6 +85,9 @@ func (h *Heap) Usage() Usage {
 	defer h.mu.Unlock()
 	return h.View().Usage()
 }
+
+// Version rises whenever a request that had no room on the device may have got some from us.
+func (v View) Version() int64 { return v.h.changes + v.h.ledger.EverRemoved() }
 
 // Rules returns the settings for placing blocks.
 func (v View) Rules() *ledger.Rules { return &v.h.ledger.Rules }

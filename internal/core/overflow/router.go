@@ -59,7 +59,7 @@ func (o *Router) Serve(r *heap.Request) error {
 	if !r.SkippedSync {
 		o.Heap.Read(func(v heap.View) {
 			o.unreclaimable = v.Usage().Releasable
-			if o.bound.stream == r.Spec.Stream && o.bound.version == v.Usage().Version { // the miss has shown better
+			if o.bound.stream == r.Spec.Stream && o.bound.version == v.Version() { // the miss has shown better
 				o.bound.most = min(o.bound.most, r.Size-1)
 			}
 		})
@@ -89,7 +89,7 @@ func (o *Router) SkipSync(r *heap.Request) bool {
 	}
 	room, err := o.Heap.Headroom()
 	now, known, size := state{stream: r.Spec.Stream, room: room.Room}, bound{}, int64(0)
-	o.Heap.Read(func(v heap.View) { now.version, known, size = v.Usage().Version, o.bound, v.SizeOf(r) })
+	o.Heap.Read(func(v heap.View) { now.version, known, size = v.Version(), o.bound, v.SizeOf(r) })
 	if err != nil {
 		return false
 	}
