@@ -44,7 +44,9 @@ function startBookmark(opening, points) {
   return (changes) => {
     Object.assign(state, changes);
     clearTimeout(timer);
-    // Browsers refuse a flood of these, as a wheel or a held key makes.
-    timer = setTimeout(write, recent < 20 ? 0 : 400);
+    // A reload can overtake a timer, so only a flood waits for one: browsers refuse as many
+    // changes as a wheel or a held key makes.
+    if (recent < 20) queueMicrotask(write);
+    else timer = setTimeout(write, 400);
   };
 }

@@ -85,6 +85,8 @@ func aReloadKeepsThePlace(b tab) {
 	if hash := eval[string](b, `location.hash`); hash != "" {
 		b.Errorf("the page opens with %q, so one written anew would not open at its own peak", hash)
 	}
+	// A busy browser can reload before any timer has run.
+	eval[bool](b, `Boolean(window.setTimeout = () => 0)`)
 	b.clickAt(b.onChart(stair(23)))
 	b.drag(b.onChart(stair(40)), b.onChart(stair(59)))
 	b.reload()
