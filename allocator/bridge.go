@@ -15,6 +15,7 @@ func init() {
 	bridge.OrderBefore = func(buffer, stream any) error { return buffer.(Buffer).x.OrderBefore(stream.(Stream).s, false) }
 	bridge.HandOver = func(buffer, stream any) error { return buffer.(Buffer).x.OrderBefore(stream.(Stream).s, true) }
 	bridge.OrderAfter = func(buffer, stream any) error { return buffer.(Buffer).x.OrderAfter(stream.(Stream).s) }
+	bridge.Capturing = func(a, stream any) (bool, error) { return a.(*Allocator).heap.Capturing(stream.(Stream).s) }
 	bridge.Keep = func(buffer any) error { return buffer.(Buffer).x.Keep() }
 	bridge.SharePages = func(a any, peer cudaext.Device) error { return a.(*Allocator).heap.SharePages(peer) }
 	bridge.PagesMoved = func(a any) int64 { return a.(*Allocator).heap.PagesMoved() }

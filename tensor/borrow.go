@@ -9,7 +9,6 @@ import (
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/internal/bridge"
-	"github.com/cualloc/cualloc/internal/optional"
 )
 
 // Borrow returns a tensor of floats on another library's memory. Unless the loan has a Buffer of
@@ -17,8 +16,8 @@ import (
 // If the result carries an error, the loan is still the caller's.
 //
 // When the tensor and its views have ended, it waits for the work on them and returns the loan.
-// That ruins no capture. If a CUDA graph has captured such work, the loan is returned in the
-// background once the graph is destroyed, or when the root scope closes.
+// That ruins no capture. If a CUDA graph has captured such work, the loan is returned
+// soon after the graph is destroyed, or when the root scope closes.
 func (s *Scope) Borrow(loan Loan) *Tensor {
 	if err := s.check(); err != nil {
 		return failed("Borrow", err)
@@ -38,7 +37,7 @@ func (s *Scope) Borrow(loan Loan) *Tensor {
 	if err != nil {
 		return failed("Borrow", err)
 	}
-	b := &borrowing{engine: s.engine, ptr: loan.Ptr, giveBack: loan.Return, graphs: map[uint64]optional.Follower{}}
+	b := &borrowing{engine: s.engine, ptr: loan.Ptr, giveBack: loan.Return}
 	memory := &storage{borrowed: b, users: 1}
 	s.newShare(memory, b.settle)
 	return s.own(&Tensor{layout: l, engine: s.engine, storage: memory})

@@ -4,14 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/optional"
 )
-
-// graphPoll is how often a loan that has ended asks whether its graphs are gone.
-const graphPoll = 50 * time.Millisecond
 
 // borrowing is a loan and the work that must end before it is returned, since the lender may
 // reuse the memory at once. The root's goroutine notes each use as it is queued. So a loan that is
@@ -22,73 +18,44 @@ type borrowing struct {
 	giveBack func() error // may be nil
 
 	mu      sync.Mutex
-	event   cudaext.Event                // after the last use outside a capture; 0 before the first
-	graphs  map[uint64]optional.Follower // by capture, of those that used the memory
-	unknown bool                         // the driver failed to note a use, so only the root's Close will do
+	event   cudaext.Event // after the last use outside a capture; 0 before the first
+	unknown bool          // the driver failed to note a use, so only the root's Close will do
 }
 
-// noteUse covers the work queued so far on the engine's stream.
-func (b *borrowing) noteUse() error {
+// noteUse covers the work that is queued so far on the engine's stream. t is a tensor of the loan.
+func (b *borrowing) noteUse(t *Tensor) error {
+	capture, err := b.engine.noteCapture(t)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	err := b.markStream()
+	if err == nil && capture == 0 {
+		err = b.markStream()
+	}
 	b.unknown = b.unknown || err != nil
 	return err
 }
 
 // markStream needs mu.
-func (b *borrowing) markStream() error {
-	dev, stream := b.engine.device, b.engine.stream.Handle()
-	capture, err := optional.Of(dev).CaptureID(stream)
-	switch {
-	case err != nil || b.graphs[capture] != nil:
-		return err
-	case capture != 0:
-		graph, err := optional.Of(dev).FollowCapture(stream)
-		if err == nil {
-			b.graphs[capture] = graph
-		}
-		return err
-	case b.event == 0:
+func (b *borrowing) markStream() (err error) {
+	dev := b.engine.device
+	if b.event == 0 {
 		if b.event, err = dev.CreateEvent(); err != nil {
 			return err
 		}
 	}
-	return dev.RecordEvent(b.event, stream)
+	return dev.RecordEvent(b.event, b.engine.stream.Handle())
 }
 
-// end is for the root's goroutine, when the last tensor is freed.
-func (b *borrowing) end(sh *share) error {
-	var err error
-	if !b.engine.retired() {
-		err = b.noteUse() // the program's own kernels count too
-	}
-	if b.held() {
-		sh.leaveLater()
-		return err
-	}
-	return sh.leave()
-}
-
-// held reports whether there may be work on the memory that the event does not cover.
-func (b *borrowing) held() bool {
+// awaitsClose reports whether there may be work on the memory that the event does not cover.
+func (b *borrowing) awaitsClose() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, graph := range b.graphs {
-		if !graph.Gone() {
-			return true
-		}
-	}
 	return b.unknown
 }
 
 // settle waits for the work and returns the loan, on any goroutine.
 func (b *borrowing) settle() error {
-	for b.held() && !b.engine.isClosing() {
-		select {
-		case <-b.engine.closing:
-		case <-time.After(graphPoll):
-		}
+	if b.awaitsClose() {
+		<-b.engine.closing
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -106,9 +73,6 @@ func (b *borrowing) settle() error {
 		err = fmt.Errorf("the loan is not returned, since waiting for its work failed: %w", err)
 	} else if b.giveBack != nil {
 		err = b.giveBack()
-	}
-	for _, graph := range b.graphs {
-		err = errors.Join(err, graph.Close())
 	}
 	if b.event != 0 {
 		err = errors.Join(err, dev.DestroyEvent(b.event))

@@ -139,7 +139,7 @@ func (c *Checkpoint) read(it item) error {
 		if err := safetensors.ReadF32(chunk, data, stored); err != nil {
 			return err
 		}
-		return queue([]*Tensor{t}, func() error {
+		return t.engine.queue([]*Tensor{t}, func() error {
 			return t.engine.device.CopyToDevice(t.ptr().Add(at), chunk, t.engine.stream.Handle())
 		})
 	}

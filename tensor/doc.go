@@ -32,6 +32,8 @@
 // [Scope.Detach] or [Scope.NoGrad] where no gradient is wanted. The storage of a
 // [Scope.View] stays the caller's to free.
 //
+// A CUDA graph that captured operations keeps their memory until it is destroyed, or the root closes.
+//
 // # Your own operations
 //
 // [Scope.Apply] runs an [Operation], whose result and gradient you compute from other

@@ -21,7 +21,7 @@ func (e *engine) mapInto(out *Tensor, op kernels.MapOp, a, b *Tensor, scalar flo
 		}
 		return o
 	}
-	return queue([]*Tensor{out, a, b}, func() error {
+	return e.queue([]*Tensor{out, a, b}, func() error {
 		return e.kernels.Map(e.stream.Handle(), op, dims, operand(out), operand(a), operand(b), scalar)
 	})
 }

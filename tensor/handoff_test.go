@@ -2,6 +2,7 @@ package tensor_test
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
 	"runtime"
 	"testing"
@@ -157,6 +158,86 @@ func TestOperationWhoseAllocationPutsItsInputToSleep(t *testing.T) {
 }
 
 // borrow returns four floats of another library's, and a channel that closes as they are returned.
+func TestGraphKeepsTheMemoryOfTensorsThatEnd(t *testing.T) {
+	const count = mib / 2
+	for _, end := range []string{"dropped", "freed", "closed"} {
+		for _, declared := range []bool{false, true} {
+			t.Run(fmt.Sprint(end, ", declared ", declared), func(t *testing.T) {
+				underEachPolicy(t, func(r rig, _ *sim.Device) {
+					pool, err := r.memory.NewPool("graph", allocator.Segments)
+					must(r.t, err)
+					scope := r.Scope
+					if end == "closed" {
+						scope = scope.Scope("step")
+					}
+					out, x := r.Full(0), scope.Full(3, count)
+					must(r.t, r.Full(0, count).Free()) // so that the capture meets no miss
+					var doubled *tensor.Tensor
+					var graph cudaext.Graph
+					capture := func() (err error) {
+						graph, err = r.graphs().Capture(r.stream.Handle(), func() error {
+							doubled = scope.Scale(x, 2)
+							return out.CopyFrom(scope.Mean(doubled))
+						})
+						return err
+					}
+					if declared {
+						must(r.t, pool.Capturing(capture, r.stream))
+					} else {
+						must(r.t, capture())
+					}
+					switch end {
+					case "freed":
+						must(r.t, errors.Join(x.Free(), doubled.Free()))
+					case "closed":
+						must(r.t, scope.Close())
+					}
+					x, doubled = nil, nil
+					r.collect()
+
+					others := []*tensor.Tensor{r.Full(5, count), r.Full(5, count)} // which would get their memory
+					must(r.t, r.graphs().Launch(graph, r.stream.Handle()))
+					near(r.t, "the replay", r.floats(out), []float32{6}, 1e-3)
+					for _, other := range others {
+						near(r.t, "a later tensor", r.floats(r.Mean(other)), []float32{5}, 1e-3)
+						must(r.t, other.Free())
+					}
+
+					must(r.t, errors.Join(r.graphs().Destroy(graph), pool.Close(), out.Free()))
+					r.collect()
+					if live := r.memory.Stats().RequestedBytes.All.Current; live != 0 {
+						r.t.Errorf("%d bytes outlived the graph", live)
+					}
+				})
+			})
+		}
+	}
+}
+
+func TestOperationOnARetiredStreamDoesNotReachTheDriver(t *testing.T) {
+	underEachPolicy(t, func(r rig, _ *sim.Device) {
+		stream, err := r.memory.NewStream()
+		must(r.t, err)
+		root, err := tensor.New(r.memory, stream)
+		must(r.t, err)
+		x, y := root.Full(1, 4), root.Full(2, 4)
+		must(r.t, stream.Retire())
+		for _, err := range []error{x.CopyFrom(y), root.Exp(x).Err()} {
+			if !errors.Is(err, allocator.ErrStream) {
+				r.t.Errorf("got %v, want ErrStream", err)
+			}
+		}
+		must(r.t, root.Close())
+	})
+}
+
+// collect asks for the whole card, so that the allocator frees all that was dropped.
+func (r rig) collect() {
+	if all, err := r.memory.Alloc(256*mib, r.stream); err == nil {
+		must(r.t, all.Free())
+	}
+}
+
 func (r rig) borrow(dev *sim.Device) (*tensor.Tensor, <-chan struct{}) {
 	ptr, err := dev.Alloc(16)
 	must(r.t, err)

@@ -93,6 +93,9 @@ func (s *Scope) callWith(name string, tensors []*Tensor, f func([]*Tensor)) erro
 		}
 		versions[given[i].storage] = given[i].storage.version
 	}
+	if _, err := s.noteCapture(given...); err != nil { // for f's own kernels
+		return err
+	}
 	f(given)
 	for memory, version := range versions {
 		if memory.version != version {

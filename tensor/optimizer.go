@@ -51,7 +51,7 @@ func (s *Scope) Adam(parameters []*Tensor, learningRate float32) (*Optimizer, er
 	const beta1, beta2, epsilon = 0.9, 0.999, 1e-8
 	return s.newOptimizer("Adam", parameters, learningRate, []string{"exp_avg", "exp_avg_sq"}, func(o *Optimizer, p *slot, grad *Tensor) error {
 		step := float64(p.steps + 1)
-		return queue([]*Tensor{p.parameter, grad, p.moments[0], p.moments[1]}, func() error {
+		return s.queue([]*Tensor{p.parameter, grad, p.moments[0], p.moments[1]}, func() error {
 			return s.kernels.Adam(s.stream.Handle(), p.parameter.ptr(), grad.ptr(), p.moments[0].ptr(), p.moments[1].ptr(),
 				int64(grad.count()), kernels.AdamStep{
 					Rate: o.LearningRate, Beta1: beta1, Beta2: beta2, Epsilon: epsilon,

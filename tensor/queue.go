@@ -9,7 +9,7 @@ import (
 
 // queue runs launch, which queues work on the memory of operands. They may have nil entries.
 // It checks them last thing, since allocating the result can put a pool to sleep.
-func queue(operands []*Tensor, launch func() error) error {
+func (e *engine) queue(operands []*Tensor, launch func() error) error {
 	defer runtime.KeepAlive(operands)
 	for _, t := range operands {
 		if t == nil {
@@ -19,10 +19,13 @@ func queue(operands []*Tensor, launch func() error) error {
 			return err
 		}
 	}
+	if _, err := e.noteCapture(operands...); err != nil {
+		return err
+	}
 	err := launch()
 	for _, t := range operands {
 		if t != nil && t.storage.borrowed != nil {
-			err = errors.Join(err, t.storage.borrowed.noteUse())
+			err = errors.Join(err, t.storage.borrowed.noteUse(t))
 		}
 	}
 	return err

@@ -28,6 +28,7 @@ type engine struct {
 	inPass  bool          // Backward is running
 	closing chan struct{} // closed with the root, for the loans that wait in the background
 	shares  sync.Map      // the set of *share that the tensors have not left
+	graphs  cudaGraphs
 	// freeErr is the first failure to free since a call last reported one. Frees happen
 	// deep inside operations, whose results are sound all the same.
 	freeErr error
@@ -162,7 +163,7 @@ func (s *Scope) Close() error {
 	}
 	s.closed = true
 	close(s.closing)
-	return errors.Join(s.takeFreeErr(), s.leaveShares(), s.memory.Close(), s.kernels.Close())
+	return errors.Join(s.takeFreeErr(), s.leaveShares(), s.graphs.close(), s.memory.Close(), s.kernels.Close())
 }
 
 func (s *Scope) end() {

@@ -35,6 +35,10 @@ type storage struct {
 	share    *share               // set once the memory is lent or borrowed
 	users    int
 	version  int // rises at each change in place
+
+	madeIn uint64 // the capture in whose pool it was allocated, or 0
+	graphs int    // the CUDA graphs that keep it
+	ended  bool   // its last tensor has, so the last graph frees it
 }
 
 // isView reports whether the buffer is the caller's, and so may be on any stream.
@@ -42,8 +46,8 @@ func (s *storage) isView() bool { return s.memory == nil && s.borrowed == nil }
 
 func (s *storage) free() error {
 	switch {
-	case s.borrowed != nil:
-		return s.borrowed.end(s.share)
+	case s.borrowed != nil && s.borrowed.awaitsClose():
+		s.share.leaveLater()
 	case s.share != nil:
 		return s.share.leave()
 	case s.memory != nil:
@@ -156,7 +160,7 @@ func (t *Tensor) release(why string) {
 	}
 	t.leaveScope()
 	if t.storage.users--; t.storage.users == 0 && !t.engine.closed {
-		if err := t.storage.free(); t.engine.freeErr == nil {
+		if err := t.freeStorage(); t.engine.freeErr == nil {
 			t.engine.freeErr = err
 		}
 	}
@@ -166,6 +170,13 @@ func (t *Tensor) release(why string) {
 		n.output = nil
 		n.release()
 	}
+}
+
+func (t *Tensor) freeStorage() (err error) {
+	if b := t.storage.borrowed; b != nil && !t.engine.retired() {
+		err = b.noteUse(t) // the program's own kernels count too
+	}
+	return errors.Join(err, t.engine.graphs.free(t.storage))
 }
 
 // viewAs returns a tensor on t's storage, with no owner and no node.
@@ -188,6 +199,11 @@ func (s *Scope) empty(shape []int) (*Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.graphs.forgetGone() // in case this needs their memory
+	capture, err := s.noteCapture()
+	if err != nil {
+		return nil, err
+	}
 	buf, err := s.memory.Alloc(int64(l.count())*elementSize, s.stream)
 	if err != nil {
 		return nil, err
@@ -199,7 +215,7 @@ func (s *Scope) empty(shape []int) (*Tensor, error) {
 	if err != nil {
 		return nil, errors.Join(err, buf.Free())
 	}
-	return s.own(&Tensor{layout: l, engine: s.engine, storage: &storage{buffer: buf, memory: memory, users: 1}}), nil
+	return s.own(&Tensor{layout: l, engine: s.engine, storage: &storage{buffer: buf, memory: memory, users: 1, madeIn: capture}}), nil
 }
 
 // compute allocates a result and has launch fill it. launch gets the inputs with their
@@ -216,7 +232,7 @@ func (s *Scope) compute(op string, shape []int, inputs []*Tensor, launch func(ou
 		in[i], operands[i] = t.ptr(), t
 	}
 	return s.fill(op, shape, inputs, func(out *Tensor) error {
-		return queue(operands, func() error { return launch(out.ptr(), in) })
+		return s.queue(operands, func() error { return launch(out.ptr(), in) })
 	})
 }
 

@@ -27,6 +27,10 @@ var (
 	// stream has only captured is not waited for from outside that capture.
 	OrderAfter func(buffer, stream any) error
 
+	// Capturing reports whether a capture of the stream is declared or open. The allocator then knows
+	// of it, as otherwise it would only at a free. The caller must be about to queue work on the stream.
+	Capturing func(a, stream any) (bool, error)
+
 	// Keep makes the buffer outlive its scopes and the Go collector. Only Free ends it.
 	Keep func(buffer any) error
 

@@ -70,6 +70,20 @@ func (h *Heap) ask(s *Stream) error {
 	return h.follow(s, id)
 }
 
+// Capturing asks about a stream on which the caller is about to queue work.
+func (h *Heap) Capturing(s *Stream) (bool, error) {
+	if s = h.resolve(s); s == h.legacy {
+		return false, nil
+	}
+	h.lock()
+	defer h.mu.Unlock()
+	err := h.checkStream(s)
+	if err == nil {
+		err = h.ask(s)
+	}
+	return s.queue.Deferred, err
+}
+
 // askAbout is ask for the streams of a block that is being freed. named may be one of them.
 func (h *Heap) askAbout(b *Block, named *Stream) (err error) {
 	if len(h.following) > 0 {
