@@ -68,12 +68,19 @@ type Scope struct {
 
 // New returns a root scope that computes on stream, in memory from an allocator, a pool or one
 // of the allocator's scopes, whose quota then covers the tensors. Close the root before that scope.
+// With nil the memory comes from allocator.Default(0).
 // If the card or its driver is too old for the kernels, the error says so and wraps [errors.ErrUnsupported].
 func New(from allocator.Source, stream allocator.Stream) (*Scope, error) {
-	if from == nil || from.Owner() == nil {
-		return nil, errors.New("tensor: the allocator is nil")
+	if from == nil {
+		var err error
+		if from, err = allocator.Default(0); err != nil {
+			return nil, fmt.Errorf("tensor: %w", err)
+		}
 	}
 	a := from.Owner()
+	if a == nil {
+		return nil, errors.New("tensor: the allocator is nil")
+	}
 	if _, err := from.Alloc(0, stream); err != nil {
 		return nil, fmt.Errorf("tensor: %w", err)
 	}

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/cualloc/cualloc/allocator"
+	"github.com/cualloc/cualloc/internal/testenv"
 	"github.com/cualloc/cualloc/tensor"
 )
 
@@ -47,9 +48,24 @@ func TestTensorsInAPool(t *testing.T) {
 	near(t, "after waking", r.floats(x), make([]float32, 4), 0)
 	must(t, errors.Join(root.Close(), pool.Close()))
 
-	for _, none := range []allocator.Source{nil, (*allocator.Allocator)(nil), (*allocator.Pool)(nil), (*allocator.Scope)(nil)} {
+	for _, none := range []allocator.Source{(*allocator.Allocator)(nil), (*allocator.Pool)(nil), (*allocator.Scope)(nil)} {
 		if _, err := tensor.New(none, r.stream); err == nil {
 			t.Errorf("a nil %T was accepted", none)
 		}
 	}
+}
+
+func TestTensorsWithNoSourceUseTheDefaultAllocator(t *testing.T) {
+	if !testenv.InChild(t, "CUALLOC_DEVICE=sim:64MiB") {
+		return
+	}
+	root, err := tensor.New(nil, allocator.Stream{})
+	must(t, err)
+	a, err := allocator.Default(0)
+	must(t, err)
+	x := root.Full(1, 100)
+	if live := a.Stats().RequestedBytes.All.Current; live != 400 {
+		t.Errorf("the default allocator has %d bytes live, want the tensor's 400", live)
+	}
+	must(t, errors.Join(x.Free(), root.Close()))
 }
