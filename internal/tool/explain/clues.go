@@ -21,6 +21,7 @@ const (
 	onIntel
 	onAscend
 	onVulkan
+	onDirectML
 	pagesOn      // PyTorch's expandable_segments
 	pagesRefused // by the platform
 	splitsOn     // PyTorch's max_split_size_mb
@@ -39,9 +40,10 @@ var giveaways = map[clues][]string{
 	byPyTorch:    {"/torch/", "torch.", "torch_use_cuda_dsa"},
 	byCuPy:       {"cupy_backends", "cupy.cuda"},
 	onAMD:        {"hipoutofmemory", "hiperror", "hip_error_", "rocm_driver.cc", "miopenstatus", "hipmalloc", "hipgraphs", "hipfailure", "hipblas_status", "rocmerror", "rocm_error", "rocmdevices", "rocm0", "library=rocm", "amdgpuissupported", "pytorch_hip_alloc_conf", "hipcachingallocator", "faultbygpunode"},
-	onIntel:      {"xpuoutofmemory", "ur_result_error", "currentplatformcannotallocate", "ze_result_error"},
+	onIntel:      {"xpuoutofmemory", "ur_result_error", "pi_error_", "currentplatformcannotallocate", "ze_result_error"},
 	onAscend:     {"npuoutofmemory"},
 	onVulkan:     {"vk::", "vk_error", "ggml_vulkan"},
+	onDirectML:   {"dmlexecutionprovider", "dmlallocator", "device:dml", "torch_directml"},
 	pagesOn:      {"expandable_segmentsisenabled", "expandable_segmentsisalready", "expandable_segments:memorymapping", "expandable_segments:true"},
 	pagesRefused: {"expandable_segmentsnotsupported"},
 	splitsOn:     {"max_split_size_mb:"},
@@ -106,6 +108,8 @@ func (c clues) vendor() vendor {
 		return vendor{"npu-smi info", "ASCEND_RT_VISIBLE_DEVICES"}
 	case c.has(onVulkan):
 		return vendor{"your GPU's monitor", "the program's options"}
+	case c.has(onDirectML):
+		return vendor{"Task Manager", "the program's options"}
 	}
 	return nvidia
 }

@@ -106,8 +106,8 @@ func Read(r io.Reader) (*Result, error) {
 			return nil, fmt.Errorf("the text has more than the limit of %d phrases of messages; give only its end, as with tail -c 1M", mostKeywords)
 		}
 	}
-	if isVague := func(m *message) bool { return m.family.vague }; slices.ContainsFunc(messages, func(m *message) bool { return !isVague(m) }) {
-		messages = slices.DeleteFunc(messages, isVague)
+	if slices.ContainsFunc(messages, func(m *message) bool { return !m.family.vague && !m.family.doubtful }) {
+		messages = slices.DeleteFunc(messages, func(m *message) bool { return m.family.vague })
 	}
 	if len(messages) == 0 {
 		return nil, ErrNoMessage
@@ -143,8 +143,10 @@ func weight(m *message, e *Explanation) int {
 	switch {
 	case m.has(harmless) || m.family.warning || m.has(needed) && e.Requested == nil && e.Cause == Unknown:
 		return 0
+	case m.family.doubtful:
+		return 1
 	case e.Cause != Unknown:
-		return int(fields) + 1
+		return int(fields) + 2
 	}
-	return len(m.sizes) + 1
+	return len(m.sizes) + 2
 }

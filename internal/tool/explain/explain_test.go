@@ -201,6 +201,19 @@ func TestSeveralMessages(t *testing.T) {
 	}
 }
 
+func TestADoubtfulErrorYieldsToAllButWarnings(t *testing.T) {
+	const doubtful = "cuBLAS does not start"
+	for other, want := range map[string]string{
+		"a kernel's assertion": "a kernel's assertion", "the driver": "the driver", "an unknown family": "an unknown family", "PyTorch's warning": doubtful,
+	} {
+		for _, log := range []string{named(other) + "\n" + named(doubtful), named(doubtful) + "\n" + named(other)} {
+			if got := read(t, log); got.Summary != read(t, named(want)).Summary {
+				t.Errorf("%s gives\n%s", log, got.Text())
+			}
+		}
+	}
+}
+
 // Digits on the next line may be the rest of a count, unless they begin a time.
 func TestACountThatEndsItsLine(t *testing.T) {
 	for next, want := range map[string]int64{"": 3 << 30, "\n2031-02-03:04:05 done": 3 << 30, "\n12 steps done": 0, " 41 more": 3 << 30, "~72": 0} {

@@ -16,6 +16,8 @@ type family struct {
 	borrows bool
 	// vague says that it counts only in a text with no other message.
 	vague bool
+	// doubtful says that the error has other causes too, so that any other error counts for more.
+	doubtful bool
 
 	// explain is for an allocator whose figures can tell several causes apart. The other families fill in the rest.
 	explain func(*message, *Explanation)
@@ -146,15 +148,15 @@ var families = []*family{
 		phrases: []phrase{
 			says(heading, `«mpsbackendoutofmemory»`),
 			says(allocated, `«mpsallocated:»SIZE`),
-			adds(outside, `«otherallocations:»SIZE`),
+			adds(unpooled, `«otherallocations:»SIZE`),
 			adds(limit, `«maxallowed:»SIZE`),
 			adds(requested, `«).triedtoallocate»SIZE`),
 		},
-		cause: oom.Limit, need: []field{allocated, outside, requested}, have: limit,
+		cause: oom.Limit, need: []field{allocated, unpooled, requested}, have: limit,
 		proven:  "{request} more would pass the limit of {limit} that PyTorch keeps to on Apple's GPUs",
-		summary: "Apple's GPU was refused memory",
-		cure:    []string{"{less}", "PYTORCH_MPS_HIGH_WATERMARK_RATIO moves the limit, and 0.0 removes it. The GPU shares the host's memory, so the machine may then swap or hang."},
-		advice:  []string{"{less}"},
+		summary: "PyTorch could not get more memory on Apple's GPU",
+		notes:   []string{"The {unpooled} of other allocations is this process's too: Metal holds it outside PyTorch's allocator, and it counts towards the limit."},
+		cure:    mpsCure, advice: mpsCure,
 	},
 	{
 		framework: pyTorch, reach: 100,
@@ -163,7 +165,15 @@ var families = []*family{
 			says(heading, `«cannotallocatememoryblockwithsizelargerthan»`),
 			adds(requested, `gb!«triedtoallocate»SIZE`),
 		},
-		cause: oom.Oversized, stated: true, proven: "the request is more than the device allows in one buffer", cure: []string{checkShape},
+		cause: oom.Oversized, stated: true, proven: "the request is more than the device allows in one buffer, whatever is free",
+		cure: []string{"Use a smaller batch, image or sequence, or compute attention in slices. If the size is a surprise, look for a wrong shape or an unintended broadcast."},
+	},
+	{
+		framework: pyTorch, doubtful: true,
+		phrases: []phrase{says(heading, `«nvml_success==»(?s:.{0,250})cudacachingallocator`)},
+		summary: "memory probably ran out: PyTorch asks NVML who holds the device as it writes that error, and NVML refused, as it does on MIG and Jetson",
+		notes:   []string{"With expandable_segments on, PyTorch also asks NVML when memory is not short. Turn that off to tell the two apart."},
+		advice:  []string{"{less}"},
 	},
 
 	{
@@ -189,7 +199,7 @@ var families = []*family{
 			says(requested, `«failedtoallocatebuffer,size=»SIZE`),
 			says(requested, `alloc_buffer:«failedtoallocatebufferofsize»LAST`),
 			says(requested, `«insufficientmemory(attemptedtoallocate»SIZE`),
-			says(heading, `«unabletoallocate»(?:(?:cuda|rocm|vulkan|metal|mtl|sycl|musa|opencl|cpu)(?:\d*|_host)|backend)buffer`),
+			says(heading, `«unabletoallocate»(?:cuda|rocm|vulkan|metal|mtl|sycl|musa|opencl|cpu)(?:\d*|_host)buffer`),
 			says(heading, `«failedtoallocatebufferfor»(?:the)?(?:kv|rs)cache`),
 			says(heading, `«failedtoallocatecompute»(?:pp|tg)?buffers`),
 			says(heading, `«maynothaveenoughavailablememorytorun»`),
@@ -202,6 +212,11 @@ var families = []*family{
 		summary: "the device refused a buffer for the model, its context or its computation",
 		notes:   []string{"It does not tell what was free, or who held the rest."},
 		advice:  []string{"{less}", "If another model or program holds the device, stop that first: ollama ps lists the models that are loaded."},
+	},
+	{
+		framework: llama, borrows: true, phrases: []phrase{says(heading, `«unabletoallocatebackendbuffer»`)},
+		summary: "a buffer for the model was refused, on the GPU or on the host",
+		advice:  []string{"Use a smaller model or quantization. The log's earlier lines name the buffer: if it is the GPU's, put fewer layers there (num_gpu in Ollama, -ngl in llama.cpp)."},
 	},
 	{
 		framework: llama, reach: 100,
@@ -281,6 +296,23 @@ var families = []*family{
 		},
 		cause: oom.Limit, stated: true, proven: "the request would pass the limit of a limiting resource adaptor",
 		cure: []string{"Raise the adaptor's allocation limit, if the device has room.", "Or stay within it. {less}"},
+	},
+	{
+		framework: rmm, reach: 300, quotes: 300,
+		phrases: []phrase{
+			says(heading, `«out_of_memory:cudaerror»(?s:.{0,300})managed_memory_resource`),
+			says(heading, `«managed_memory_resource.»[a-z]+:[\d\n]+:cudaerrormemoryallocation`),
+			adds(requested, `«cudaerror(failedtoallocate»SIZE`),
+		},
+		summary: "the driver refused managed memory, which the host's memory backs as well as the GPU's",
+		notes:   []string{"On Windows and WSL, managed memory cannot be counted on to exceed the GPU's."},
+		advice:  []string{"Work in smaller partitions, or give the machine or its container more memory. With a pool, lower initial_pool_size."},
+	},
+	{
+		framework: rmm, reach: 100,
+		phrases: []phrase{says(requested, `«storeexhausted,unabletoallocate»SIZE`), adds(allocated, `«totalrmmallocatedis»SIZE`)},
+		summary: "Spark's pool on the GPU refused the request, and nothing was left to spill",
+		advice:  []string{"Lower spark.rapids.sql.concurrentGpuTasks or spark.rapids.sql.batchSizeBytes, or use more partitions."},
 	},
 
 	// vLLM
@@ -375,12 +407,42 @@ var families = []*family{
 			says(heading, `«_status_»(?:alloc_failed|internal_error_device_allocation_failed)`),
 			says(heading, `«cufft_alloc_failed»`),
 			says(heading, `«cudaruntime(outofmemory»`),
+			says(heading, `«cudaerrorin»[a-z]{1,24}:2\(outofmemory`),
+			says(heading, `«errorcode2:outofmemory»`),
 		},
 		summary: "the driver itself refused memory, and it does not say how full the device was",
 		notes:   []string{"A context, a stream, a library's workspace and pinned host memory all fail like this."},
 		advice: []string{
 			"Run {smi}. If another process holds the device, stop it or choose another with {visible}.",
 			"If this process holds it, it must leave room for what the driver and other libraries need. {less}",
+		},
+	},
+	{
+		reach: 400,
+		phrases: []phrase{
+			adds(requested, `«couldnotallocatetensorwith»SIZE`),
+			says(heading, `«notenoughgpuvideomemory»`),
+			says(heading, `«dmlexecutionprovider»(?s:.{0,300})8\n?0\n?0\n?7\n?0\n?0\n?0e`), // E_OUTOFMEMORY
+		},
+		summary: "Windows refused DirectML memory for the GPU, and it does not say how full the GPU was",
+		advice:  []string{"{less}", "Close other programs that use the GPU. Task Manager shows its dedicated and shared memory, and who holds them."},
+	},
+	{
+		phrases: []phrase{says(heading, `«commandbuffercallbackerroroutofmemory»`), says(heading, `«insufficientmemory(ioafcode8)»`)},
+		summary: "Metal gave up a command on Apple's GPU for lack of memory, so its results are wrong",
+		advice:  []string{"{less}", "Close other programs too, since the GPU shares the host's memory."},
+	},
+	{
+		reach: 300, doubtful: true,
+		phrases: []phrase{
+			says(heading, `(?:blas|dnn|sparse|solver)«_status_not_initialized»`),
+			says(heading, `«_error_out_of_resources»`),
+			says(heading, `«unabletofindavalidcudnnalgorithm»`),
+		},
+		summary: "a GPU library could not start its work, which is often for lack of memory, but the message does not prove that",
+		advice: []string{
+			"Watch {smi} during a run. If the device is nearly full, stop what else holds it, or need less. {less}",
+			"If it has room, look for an earlier fault, such as an index out of range, or for a library that does not match the driver.",
 		},
 	},
 	{
@@ -391,6 +453,7 @@ var families = []*family{
 			says(heading, `«illegalinstructionwasencountered»`),
 			says(heading, `«misalignedaddress»`),
 			says(heading, `«device-sideasserttriggered»`),
+			says(heading, `thread:\[[\d,\n]+«]assertion»`),
 			says(heading, `«unspecifiedlaunchfailure»`),
 			says(heading, `«memoryaccessfaultbygpu»`),
 		},
@@ -427,6 +490,8 @@ var families = []*family{
 		advice:  []string{"Watch the memory of the GPU and of the host during a run. If another process holds it, stop that. If this one does, it must need less. {less}"},
 	},
 }
+
+var mpsCure = []string{"{less}", "PYTORCH_MPS_HIGH_WATERMARK_RATIO moves the limit, and 0.0 removes it. The GPU shares the host's memory, so the machine may then swap or hang."}
 
 var kvCure = []string{"Lower max_model_len, or halve the cache's need with kv_cache_dtype=fp8.", vLLMShare}
 

@@ -26,6 +26,7 @@ const (
 	pools
 	peak
 	outside
+	unpooled // held by the process outside its allocator
 	process
 	ownProcess
 	unmetered // the driver gave no figure for a process, as on Windows

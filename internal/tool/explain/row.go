@@ -77,6 +77,7 @@ var placeholder = regexp.MustCompile(`\{[a-z]+\}`)
 func (e *Explanation) fillIn(m *message, text string) (filled string, told bool) {
 	sizes := map[string]*int64{
 		"{request}": e.Requested, "{total}": e.Total, "{outside}": e.Outside, "{limit}": e.Limit, "{room}": m.size(room), "{needed}": m.size(needed),
+		"{unpooled}": m.size(unpooled),
 	}
 	told = true
 	return placeholder.ReplaceAllStringFunc(text, func(name string) string {
