@@ -32,7 +32,7 @@ func (r *Runner) MaxPool(s cudaext.Stream, out, argmax, in cudaext.Ptr, planes i
 		reads: []array{{in, w.points(planes)}}, writes: []array{{out, w.places(planes)}, {argmax, w.places(planes)}},
 		twin: func(in, out [][]float32) {
 			points, places := w.points(1), w.places(1)
-			parallel(planes, w.places(planes)*w.taps(1)*3, func(from, to int64) {
+			parallel(planes, w.places(planes)*min(w.Rows, w.Height)*min(w.Columns, w.Width)*3, func(from, to int64) {
 				for p := from; p < to; p++ {
 					w.maxPoolPlane(row(out[0], p, places), asIndices(row(out[1], p, places)), row(in[0], p, points))
 				}

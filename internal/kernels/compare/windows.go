@@ -93,15 +93,34 @@ func poolingExamples() (all []example) {
 		all = append(all, pooling(planes, w, in)...)
 	}
 	extremes := listed(1, nan, inf, nan, -inf, -inf, -inf, -inf, nan, 2, 3, 4, 1, inf, inf, 2)
+	// This one would never end if the padding were visited.
+	const vast = math.MaxInt32
+	all = append(all, pooling(1, window(2, 2, vast, vast, 1, vast/2), listed(1, 4, 2, 3))...)
 	return slices.Concat(all, pooling(4, window(2, 2, 2, 2, 1, 1), extremes), pooling(0, window(2, 2, 2, 2, 1, 0), nil))
 }
 
+// within is under without the padding.
+func within(w kernels.Window) (places [][]int) {
+	for top := -w.Padding; top+w.Rows <= w.Height+w.Padding; top += w.Stride {
+		for left := -w.Padding; left+w.Columns <= w.Width+w.Padding; left += w.Stride {
+			var points []int
+			for point := range w.Height * w.Width {
+				if y, x := point/w.Width-top, point%w.Width-left; y >= 0 && y < w.Rows && x >= 0 && x < w.Columns {
+					points = append(points, int(point))
+				}
+			}
+			places = append(places, points)
+		}
+	}
+	return places
+}
+
 func pooling(planes int, w kernels.Window, in []float32) []example {
-	places, points := under(w), int(w.Height*w.Width)
+	places, points := within(w), int(w.Height*w.Width)
 	results := planes * len(places)
 	plane := func(at int) int { return at / len(places) * points }
 	where := func(at int) int {
-		covered := slices.DeleteFunc(slices.Clone(places[at%len(places)]), func(point int) bool { return point < 0 })
+		covered := places[at%len(places)]
 		values := widen(table(len(covered), func(i int) float64 { return float64(in[plane(at)+covered[i]]) }))
 		best := slices.Max(values)
 		return covered[slices.IndexFunc(values, func(x float64) bool { return x == best || math.IsNaN(x) })]

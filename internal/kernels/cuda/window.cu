@@ -10,7 +10,7 @@ struct Window {
 
 HELPER bool on_plane(const Window &w, int64 y, int64 x) { return y >= 0 && y < w.height && x >= 0 && x < w.width; }
 
-// Places are the positions of a window along an axis, from first up to end.
+// Places are positions along an axis, of a window or in a plane, from first up to end.
 struct Places {
   int64 first, end;
 };
@@ -19,6 +19,12 @@ struct Places {
 HELPER Places covering(const Window &w, int64 at, int64 size, int64 places) {
   int64 padded = at + w.padding, end = padded / w.stride + 1;
   return {padded < size ? 0 : (padded - size) / w.stride + 1, end < places ? end : places};
+}
+
+// covered returns the positions along an axis of this length that a window of this size covers at a place.
+HELPER Places covered(const Window &w, int64 place, int64 size, int64 length) {
+  int64 start = place * w.stride - w.padding, end = start + size;
+  return {start < 0 ? 0 : start, end < length ? end : length};
 }
 
 KERNEL convolve(float *out, const float *in, const float *weights, int64 batch, int64 channels, int64 filters, Window w) {
@@ -81,13 +87,12 @@ KERNEL max_pool(float *out, int *argmax, const float *in, int64 planes, Window w
   int64 places = w.out_height * w.out_width;
   GRID_FOR(at, planes * places) {
     int64 place = at % places, where = -1;
-    int64 top = place / w.out_width * w.stride - w.padding, left = place % w.out_width * w.stride - w.padding;
+    Places down = covered(w, place / w.out_width, w.rows, w.height), across = covered(w, place % w.out_width, w.columns, w.width);
     const float *source = in + at / places * w.height * w.width;
     float best = 0;
-    for (int64 y = top; y < top + w.rows; y++)
+    for (int64 y = down.first; y < down.end; y++)
 #pragma unroll 1
-      for (int64 x = left; x < left + w.columns; x++) {
-        if (!on_plane(w, y, x)) continue;
+      for (int64 x = across.first; x < across.end; x++) {
         float value = source[y * w.width + x];
         if (where < 0 || (best == best && !(value <= best))) best = value, where = y * w.width + x;  // the first NaN stays
       }
