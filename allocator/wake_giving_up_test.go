@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/cualloc/cualloc/allocator"
@@ -21,7 +22,12 @@ func wakeSays(t *testing.T, p *allocator.Pool, within time.Duration, want error,
 	}
 }
 
-func TestWakeGivesUpBehindASleepOfItsPool(t *testing.T) {
+// These run on a clock that stands still until Wake waits, so its context cannot end before the call.
+
+func TestWakeGivesUpBehindASleepOfItsPool(t *testing.T) { synctest.Test(t, wakeBehindASleep) }
+func TestWakeSaysWhatItLacks(t *testing.T)              { synctest.Test(t, wakeWithoutRoom) }
+
+func wakeBehindASleep(t *testing.T) {
 	r := newRig(t, gib, "", sim.BookkeepingOnly())
 	model := r.pool(allocator.Pages)
 	_, err := model.Alloc(128*mib, legacy)
@@ -42,7 +48,7 @@ func TestWakeGivesUpBehindASleepOfItsPool(t *testing.T) {
 	equal(t, "hits", r.Stats().Hits, 0)
 }
 
-func TestWakeSaysWhatItLacks(t *testing.T) {
+func wakeWithoutRoom(t *testing.T) {
 	r := newRig(t, gib, "", sim.BookkeepingOnly())
 	model := r.pool(allocator.Pages)
 	weights, err := model.Alloc(600*mib, legacy)
