@@ -5,6 +5,7 @@ import (
 	"flag"
 	"log/slog"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/cualloc/cualloc/allocator"
@@ -19,8 +20,16 @@ const (
 
 var legacy allocator.Stream
 
+var raceDetector bool
+
 func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1") // the command line may override it
+	_ = flag.Set("rapid.seed", "1")
+	flag.Parse()
+	if testing.Short() && !raceDetector { // under which CI runs most tests only with -short
+		policies = slices.DeleteFunc(policies, func(p struct{ name, conf string }) bool { return p.conf != "" && p.conf != paged })
+		*traceSeeds = 4
+		flag.Parse() // so that the command line has the last word
+	}
 	os.Exit(m.Run())
 }
 

@@ -70,6 +70,9 @@ func (r *guideReader) run(variables []string) string {
 }
 
 func TestGuideProgramsPrintWhatItShows(t *testing.T) {
+	if testing.Short() {
+		t.Skip("builds many programs; the README's stands for them")
+	}
 	r := guideReader{t: t, address: freeAddress(t)}
 	text := strings.ReplaceAll(manualPage(t, "docs/guide.md"), "127.0.0.1:2112", r.address)
 	t.Chdir(outsideModule(t))

@@ -61,6 +61,9 @@ func (p program) run(t testing.TB, dir, argument string, env ...string) string {
 }
 
 func TestFromC(t *testing.T) {
+	if testing.Short() {
+		t.Skip("compiles the allocator again, as a shared library")
+	}
 	const pages, two = "CUALLOC_CONF=expandable_segments:True", "MOCKCUDA_DEVICES=2"
 	user := link(t, ".", "testdata/user.c")
 	for _, c := range [][]string{

@@ -93,7 +93,7 @@ func InChild(t *testing.T, env ...string) bool {
 		t.Fatal(err)
 	}
 	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	cmd := exec.CommandContext(t.Context(), self, "-test.v", "-test.run="+pattern)
+	cmd := exec.CommandContext(t.Context(), self, "-test.v", "-test.run="+pattern, fmt.Sprint("-test.short=", testing.Short()))
 	// A race-enabled process otherwise sleeps for a second as it exits.
 	cmd.Env = append(os.Environ(), childVariable+"="+t.Name(), "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
 	cmd.Env = append(cmd.Env, env...)

@@ -91,7 +91,7 @@ func TestGoToolPprof(t *testing.T) {
 	defer server.Close()
 
 	const weights, leak = `(?m)^ +64MB .* 64MB .*\.loadWeights$`, `(?m)^ +16MB .* 16MB .*\.leakyStep$`
-	for _, c := range []struct{ args, want, not string }{
+	cases := []struct{ args, want, not string }{
 		{"-top after", weights, `allocator\.|No stacks|binary`},
 		{"-top " + server.URL, leak, `allocator\.`},
 		{"-top -sample_index=alloc_space after", `(?m)^ +48MB .*\.leakyStep$`, `inuse`},
@@ -100,7 +100,8 @@ func TestGoToolPprof(t *testing.T) {
 		{"-top -tagfocus label=weights after", weights, `leakyStep`},
 		{"-top -tagfocus device=gpu0 after", weights, `matched no`},
 		{"-top plain", `(?s)No stacks were recorded.* 64MB .*no stack recorded: see the setting record_stacks`, `loadWeights`},
-	} {
+	}
+	for _, c := range cases[:testenv.Size(len(cases), 2)] {
 		cmd := exec.CommandContext(t.Context(), goTool, append([]string{"tool", "pprof"}, strings.Fields(c.args)...)...)
 		cmd.Dir, cmd.Env = dir, append(os.Environ(), "PPROF_TMPDIR="+dir)
 		out, err := cmd.CombinedOutput()

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cualloc/cualloc/internal/testenv"
 	"github.com/cualloc/cualloc/internal/tool/advice"
 	"github.com/cualloc/cualloc/internal/tool/replay"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
@@ -136,7 +137,7 @@ func TestEveryRecommendationCompletesARecordedTrace(t *testing.T) {
 		t.Fatal(err)
 	}
 	var failures, onDevice, onHost int
-	for i, file := range files {
+	for i, file := range files[:testenv.Size(len(files), 3)] {
 		w, err := workload.Load(file.Path, nil)
 		if err != nil {
 			t.Fatal(err)

@@ -96,7 +96,7 @@ func TestFailedCallIsReportedAndLeaksNothing(t *testing.T) {
 	calls := []sim.Call{sim.CallAlloc, sim.CallCreateEvent, sim.CallCopy, sim.CallFill, sim.CallCreate, sim.CallMap, sim.CallSetAccess,
 		sim.CallSetPeerAccess, sim.CallAllowPeer, sim.CallHostAlloc, sim.CallCapture, sim.CallLaunchGraph, sim.CallRelaxed, sim.CallIsCapturing,
 		sim.CallStreamID, sim.CallExportMemory}
-	for _, call := range calls {
+	for _, call := range calls[:testenv.Size(len(calls), 4)] {
 		for _, check := range conformance.Checks() {
 			dev := sim.New(capacity)
 			dev.FailNext(call, cudaext.ErrUnknown)

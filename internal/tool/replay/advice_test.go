@@ -13,11 +13,14 @@ import (
 	"github.com/cualloc/cualloc/internal/format/trace"
 	"github.com/cualloc/cualloc/internal/format/trace/line"
 	"github.com/cualloc/cualloc/internal/settings"
+	"github.com/cualloc/cualloc/internal/testenv"
 	"github.com/cualloc/cualloc/internal/tool/replay/peer"
 	"github.com/cualloc/cualloc/internal/units"
 )
 
-var adviceSeeds = flag.Int("advice-seeds", 4000, "random traces on which advice is followed")
+var adviceSeeds = flag.Int("advice-seeds", 4000, "random traces on which advice is followed; a fifth of them under -short")
+
+func adviceTraces() uint64 { return uint64(*adviceSeeds / testenv.Size(1, 5)) }
 
 func mustRun(t *testing.T, played *trace.Trace, cfg Config) *Result {
 	t.Helper()
@@ -119,8 +122,8 @@ func (n *tally) add(seed uint64, held bool) {
 func (n *tally) wantAtMost(t *testing.T, percent int, what string) {
 	t.Helper()
 	t.Logf("%s: %d of %d, with seeds %v", what, len(n.failed), n.cases, n.failed)
-	if n.cases < 100 || 100*len(n.failed) > percent*n.cases {
-		t.Errorf("%s: want at most %d%% of at least 100 cases", what, percent)
+	if least := testenv.Size(100, 20); n.cases < least || 100*len(n.failed) > percent*n.cases {
+		t.Errorf("%s: want at most %d%% of at least %d cases", what, percent, least)
 	}
 }
 
@@ -128,7 +131,7 @@ func (n *tally) wantAtMost(t *testing.T, percent int, what string) {
 // cards that are this tight, advice is held to a rate; the cause is held exactly.
 func TestAdviceOnRandomTraces(t *testing.T) {
 	var advised, hopeless, roomy tally
-	for seed := range uint64(*adviceSeeds) {
+	for seed := range adviceTraces() {
 		played, cfg := tightCase(t, seed)
 		r := mustRun(t, played, cfg)
 		e := r.OOM

@@ -10,7 +10,7 @@ import (
 
 func TestAdviceOnADeviceWithoutPages(t *testing.T) {
 	var slack tally
-	for seed := range uint64(*adviceSeeds) {
+	for seed := range adviceTraces() {
 		played, cfg := tightCase(t, seed)
 		cfg.Device = []sim.Option{sim.NoVirtualMemory()}
 		cfg.Confs[0] = settings.PyTorchPolicy // the default sets the slack by itself

@@ -31,6 +31,9 @@ func TestOneEventInAMillionIsThePeak(t *testing.T) {
 }
 
 func TestACrowdedMapLosesNothing(t *testing.T) {
+	if testing.Short() {
+		t.Skip("needs a map at the page's limits")
+	}
 	v := ofSnapshot(t, "crowded", reporttest.Crowded()).Opening.View
 	const want = 14_000*64*units.KiB + 186_000*512
 	var held int64

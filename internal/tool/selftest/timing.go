@@ -19,8 +19,10 @@ const (
 	asyncNeed = 64 * units.MiB
 
 	// A cycle of calls is repeated timedCycles times, or until timingBudget is spent.
-	timedCycles  = 101
-	timingBudget = 2 * time.Second
+	// The times of a stand-in for a GPU mean nothing, so it gets only standInCycles.
+	timedCycles   = 101
+	standInCycles = 5
+	timingBudget  = 2 * time.Second
 	// cacheBatch pairs are timed together, since one takes less than reading the clock.
 	cacheBatch = 200
 )
@@ -58,7 +60,11 @@ func (w *stopwatch) time(name string, call func() error) error {
 // operations.
 func (t *trial) timeCycles(what string, batch time.Duration, cycle func(*stopwatch)) {
 	w := &stopwatch{trial: t, times: map[string][]time.Duration{}}
-	for start, i := time.Now(), 0; t.ok() && i < timedCycles && time.Since(start) < timingBudget; i++ {
+	cycles := timedCycles
+	if t.standIn != "" {
+		cycles = standInCycles
+	}
+	for start, i := time.Now(), 0; t.ok() && i < cycles && time.Since(start) < timingBudget; i++ {
 		cycle(w)
 	}
 	for _, name := range w.names {

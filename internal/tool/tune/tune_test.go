@@ -48,7 +48,7 @@ func workloads(t *testing.T) map[string]*trace.Trace {
 	for _, name := range []string{"freed-behind-an-event", "last-crumbs", "one-batch-too-many", "two-pinned-segments"} {
 		all[name] = load(t, "cases/"+name+".trace")
 	}
-	for seed := range uint64(4) {
+	for seed := range uint64(testenv.Size(4, 1)) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		var text strings.Builder
 		var live [16]bool
