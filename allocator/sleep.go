@@ -36,7 +36,8 @@ func (p *Pool) Sleep(contents Contents) error {
 
 // Wake gives a sleeping pool all its memory back, at the same addresses, or leaves it asleep.
 // It waits for room as [Allocator.AllocWait] does, and fails with [ErrCapture] while any
-// capture is open. Once it has the memory it finishes, whatever ctx says. For a pool that is awake it does nothing.
+// capture is open. Once it has begun to copy the bytes back it finishes, whatever ctx says. For a pool
+// that is awake it does nothing.
 func (p *Pool) Wake(ctx context.Context) error {
 	if ctx == nil {
 		return errors.New("cualloc: Wake needs a context")

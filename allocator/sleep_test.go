@@ -3,6 +3,7 @@ package allocator_test
 import (
 	"context"
 	"errors"
+	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -60,7 +61,9 @@ func TestSleepGivesAllBackAndWakeRestoresIt(t *testing.T) {
 		r.check()
 		s := r.Stats()
 		equal(t, "reserved, allocated, the pool's", [3]int64{r.Reserved(), r.Allocated(), m.Stats().ReservedBytes.Current}, [3]int64{})
-		equal(t, "sleeping, saved, the pool's", [3]int64{s.Sleep.LiveBytes, s.Sleep.HostBytes, m.Stats().SleepingBytes}, [3]int64{live, live, live})
+		equal(t, "sleeping, the pool's", [2]int64{s.Sleep.LiveBytes, m.Stats().SleepingBytes}, [2]int64{live, live})
+		rounding := s.Sleep.HostBytes - live
+		equal(t, "each is saved in whole pages of the host", rounding >= 0 && rounding < int64(len(m.buffers)*os.Getpagesize()), true)
 		equal(t, "in the table", strings.Contains(s.String(), "Growable buffers: 1\nSleep: 11.00 MiB asleep"), true)
 		_, err := m.Alloc(1, m.stream)
 		wantErr(t, err, allocator.ErrAsleep)
@@ -168,4 +171,26 @@ func TestFailureAtAnyCallOfResizeSleepOrWakeLosesNothing(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestSleepCountsWhatTheHostHolds(t *testing.T) {
+	r := newRig(t, 64*mib, "sleep_host_limit:3MiB")
+	first, second := r.pool(allocator.Pages), r.pool(allocator.Pages)
+	var buffers []allocator.Buffer
+	for range 8 {
+		buffers = append(buffers, allocIn(t, first, mib/4, legacy))
+	}
+	must(t, first.Sleep(allocator.KeepContents))
+	r.free(buffers[1:]...)
+	equal(t, "while one buffer pins the copy of all", r.Stats().Sleep.HostBytes, 2*mib)
+	allocIn(t, second, 2*mib, legacy)
+	wantErr(t, second.Sleep(allocator.KeepContents), allocator.ErrSleepLimit)
+	r.check()
+	r.free(buffers[0])
+	equal(t, "once it has gone", r.Stats().Sleep.HostBytes, 0)
+
+	tiny := r.pool(allocator.Pages)
+	allocIn(t, tiny, 1, legacy)
+	must(t, tiny.Sleep(allocator.KeepContents))
+	equal(t, "of one byte", r.Stats().Sleep.HostBytes, int64(os.Getpagesize()))
 }

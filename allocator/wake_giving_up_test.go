@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -96,4 +97,48 @@ func TestWakeThatLacksNoPageOutlastsARefusedMapping(t *testing.T) {
 	equal(t, "asleep", model.Asleep(), true)
 	r.dev.FailNext(sim.CallSetAccess, cudaext.ErrOutOfMemory)
 	must(t, model.Wake(t.Context()))
+}
+
+func TestWakeThatHasItsMemoryGivesUpBehindASleep(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 64*mib, "wait_for_others:True")
+		m, other := r.model(), r.pool(allocator.Pages)
+		must(t, m.Sleep(allocator.KeepContents))
+		r.dev.SetOutside(64 * mib)
+		var running sync.WaitGroup
+		running.Go(func() { wakeSays(t, m.Pool, time.Minute, context.DeadlineExceeded, "still waits for the device") })
+		synctest.Wait()
+		kernel := make(chan struct{})
+		r.dev.Intercept(func(call sim.Call) error {
+			if call == sim.CallSynchronize {
+				<-kernel
+			}
+			return nil
+		})
+		running.Go(func() { must(t, other.Sleep(allocator.KeepContents)) })
+		synctest.Wait()
+		r.dev.SetOutside(0)
+		time.Sleep(time.Hour)
+		equal(t, "it got its memory", r.Reserved() > 0, true)
+		close(kernel)
+		running.Wait()
+		synctest.Wait()
+		equal(t, "asleep, with nothing taken", m.Asleep() && r.Reserved() == 0, true)
+		must(t, m.Wake(t.Context()))
+		m.verify()
+	})
+}
+
+// A Sleep that could neither unmap nor undo leaves memory in the pool.
+func TestTrimReachesIdleMemoryOfASleepingPool(t *testing.T) {
+	r := newRig(t, gib, "", sim.BookkeepingOnly())
+	model := r.pool(allocator.Pages)
+	weights := allocIn(t, model, 2*mib, legacy)
+	r.dev.FailNext(sim.CallUnmap, errInjected)
+	r.dev.FailNext(sim.CallSetAccess, errInjected)
+	wantErr(t, model.Sleep(allocator.DiscardContents), errInjected)
+	r.free(weights)
+	equal(t, "reserved", r.Reserved(), 2*mib)
+	must(t, r.Trim(0))
+	equal(t, "reserved after Trim", r.Reserved(), 0)
 }

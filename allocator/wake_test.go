@@ -59,9 +59,9 @@ func TestFreeWhileAsleepAndCapturing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, 64*mib, "")
 		m := r.model()
-		saved := r.Allocated()
 		big := allocIn(t, m.Pool, 32*mib, m.stream)
 		must(t, m.Sleep(allocator.KeepContents))
+		saved := r.Stats().Sleep.HostBytes - 32*mib
 		r.alloc(30*mib, legacy)
 		r.during(r.pool(allocator.Segments), func() {
 			r.free(big)

@@ -67,7 +67,7 @@ type Overflow struct {
 // Sleep counts the pools that sleep. Their buffers are in none of the device's counters.
 type Sleep struct {
 	LiveBytes     int64
-	HostBytes     int64 // of the copies that are kept
+	HostBytes     int64 // that the copies take; those of small buffers go back only together
 	Sleeps, Wakes int64 // so far
 }
 

@@ -35,10 +35,13 @@ func (h *Heap) checkLedger() error {
 	pageBytes[ledger.Large] += h.strayBytes
 	var accounts []*ledger.Account
 	var saved int64
+	counted := map[*chunk]bool{}
 	for a := range h.arenas {
 		accounts = append(accounts, &a.Account)
 		for _, s := range a.saved {
-			saved += s.size
+			if !counted[s.chunk] {
+				saved, counted[s.chunk] = saved+s.chunk.Footprint(), true
+			}
 		}
 	}
 	if saved != h.savedBytes {

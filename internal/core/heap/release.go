@@ -98,9 +98,6 @@ func (h *Heap) release(keep int64, hostToo bool) error {
 	}
 	h.pollLeases(math.MaxInt)
 	policies, arenas, strays := h.policies, h.View().Arenas(), h.strayBytes > 0
-	if keep != nothing {
-		arenas = slices.DeleteFunc(arenas, (*Arena).OffDevice)
-	}
 	h.mu.Unlock()
 	if strays { // pages that the driver failed to take back
 		if err := h.retryCleanUps(math.MaxInt); err != nil {

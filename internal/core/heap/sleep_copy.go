@@ -26,7 +26,13 @@ const (
 type saved struct {
 	start        cudaext.Ptr
 	size, offset int64
-	chunk        *offheap.Chunk
+	chunk        *chunk
+}
+
+// chunk counts in full as saved bytes while an arena lists any copy in it.
+type chunk struct {
+	offheap.Chunk
+	listed int
 }
 
 // save copies to the host what must survive. It needs waits.
@@ -50,18 +56,20 @@ func (h *Heap) save(a *Arena, keepContents bool) error {
 
 // listToSave needs mu.
 func (h *Heap) listToSave(a *Arena) {
-	chunk := new(offheap.Chunk)
+	c := new(chunk)
 	for _, segment := range a.Segments() {
 		for b := segment.First(); b != nil; b = b.Next() {
 			// A graph may read a pending block, or a free one of its own pool.
 			if b.Data.Active() || a.Graph && CacheOf(b).IsFree(b) {
-				if chunk.Size+b.Size() > sharedChunk {
-					chunk = new(offheap.Chunk)
+				if c.Size+b.Size() > sharedChunk {
+					c = new(chunk)
 				}
-				a.saved[b.Addr()] = &saved{cudaext.Ptr(b.Addr()), b.Size(), chunk.Size, chunk}
-				chunk.Hold()
-				chunk.Size += b.Size()
-				h.savedBytes += b.Size()
+				a.saved[b.Addr()] = &saved{cudaext.Ptr(b.Addr()), b.Size(), c.Size, c}
+				before := c.Footprint()
+				c.Hold()
+				c.listed++
+				c.Size += b.Size()
+				h.savedBytes += c.Footprint() - before
 			}
 		}
 	}
@@ -131,7 +139,10 @@ func (h *Heap) keepSaved(a *Arena, keep func(blocks.Addr) bool) {
 }
 
 func (h *Heap) forgetSaved(a *Arena, s *saved) {
-	h.savedBytes -= s.size
+	s.chunk.listed--
+	if s.chunk.listed == 0 {
+		h.savedBytes -= s.chunk.Footprint()
+	}
 	delete(a.saved, blocks.Addr(s.start))
 	if s.chunk.Drop() {
 		go s.chunk.Unmap() // hits must not wait for it

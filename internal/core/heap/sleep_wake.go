@@ -26,13 +26,12 @@ func (s *Scope) Wake(ctx context.Context, wait func(Spec) error) error {
 			return h.checkIfDebugging(nil)
 		case late != nil:
 			return fmt.Errorf("cualloc: pool %q is not awake, since the context had ended before the call: %w", a.Name, late)
-		case !asleep && served: // it has its memory, and giving that back would take as long as going on
-			h.waits.Lock()
-			err = h.copyBack(a)
-			h.waits.Unlock()
 		case !h.waits.tryLock() && !h.waits.lockUnless(ctx.Done()): // so take no memory while another holds up the copy
+			if served {
+				go h.undoWake(a)
+			}
 			return fmt.Errorf("cualloc: pool %q is not awake, since another call, such as a Sleep, still waits for the device: %w", a.Name, ctx.Err())
-		case !asleep: // another's Sleep or Wake was under way
+		case !asleep: // it has its memory, or another's Sleep was under way
 			err = h.copyBack(a)
 			h.waits.Unlock()
 		case shrunk:
@@ -101,11 +100,30 @@ func (h *Heap) copyBack(a *Arena) error {
 	if err == nil {
 		return nil
 	}
-	failure := h.waitForDevice()
-	if failure == nil {
-		_, failure = a.Policy.(Remapper).Sleep(a)
+	return Failed(fmt.Sprintf("cualloc: pool %q stays asleep", a.Name), errors.Join(err, h.sleepAgain(a)))
+}
+
+// undoWake gives back the memory of a Wake that gave up before its copy, unless another has finished it.
+// If that cannot be done, the next Wake or Sleep goes on from there.
+func (h *Heap) undoWake(a *Arena) {
+	h.waits.Lock()
+	defer h.waits.Unlock()
+	var due bool
+	h.Read(func(View) { due = a.halfAwake() && !h.closed && !h.askAll() })
+	if due {
+		defer h.calls.Unrelax(h.calls.Relax())
+		_ = h.sleepAgain(a)
+		h.Read(func(View) { h.changed() })
 	}
-	return Failed(fmt.Sprintf("cualloc: pool %q stays asleep", a.Name), errors.Join(err, failure))
+}
+
+// sleepAgain is for a pool that has its memory but not its bytes. It needs waits.
+func (h *Heap) sleepAgain(a *Arena) error {
+	err := h.waitForDevice()
+	if err == nil {
+		_, err = a.Policy.(Remapper).Sleep(a)
+	}
+	return err
 }
 
 // restoreBytes copies the saved bytes into a pool that has its memory, and wakes it. It needs waits.

@@ -4,7 +4,12 @@
 // Outside Linux it is ordinary Go memory.
 package offheap
 
-import "sync/atomic"
+import (
+	"os"
+	"sync/atomic"
+
+	"github.com/cualloc/cualloc/internal/units"
+)
 
 // Chunk is one piece of memory with a count of users. Set Size, and Hold it, before Map.
 type Chunk struct {
@@ -12,6 +17,9 @@ type Chunk struct {
 	users  atomic.Int64
 	memory []byte
 }
+
+// Footprint returns what the chunk takes of the host, which gives only whole pages.
+func (c *Chunk) Footprint() int64 { return units.RoundUp(c.Size, int64(os.Getpagesize())) }
 
 // Hold adds a user. After the last has gone there can be no more.
 func (c *Chunk) Hold() { c.users.Add(1) }

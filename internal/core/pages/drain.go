@@ -262,7 +262,9 @@ func (p *policy) claimIdle(arenas []*heap.Arena, enough int64) (runs []run, drai
 				}
 				if len(pages) > 0 {
 					runs = append(runs, claimRun(v, b, pages))
-					enough -= runs[len(runs)-1].block.Size()
+				}
+				for _, pg := range pages {
+					enough -= pg.memory()
 				}
 			}
 		}

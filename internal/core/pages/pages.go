@@ -52,6 +52,14 @@ type page struct {
 
 func (pg *page) end() blocks.Addr { return pg.home + blocks.Addr(pg.size) }
 
+// memory returns the bytes that a release would give the driver: none, as a rule, while its arena sleeps.
+func (pg *page) memory() int64 {
+	if pg.handle == 0 {
+		return 0
+	}
+	return pg.size
+}
+
 // Factory makes the policy. It fails if the device's virtual memory calls do not work.
 var Factory = &heap.Factory{Name: "pages", New: func(h heap.Backend) (heap.Policy, error) {
 	if err := probe(h); err != nil {
@@ -144,7 +152,7 @@ func (p *policy) idlePages(b *heap.Block, enough int64) (idle []*page) {
 	p.homes.DescendLessOrEqual(&page{home: b.End() - 1}, func(pg *page) bool {
 		if pg.home >= b.Addr() && pg.end() <= b.End() {
 			idle = append(idle, pg)
-			enough -= pg.size
+			enough -= pg.memory()
 		}
 		return pg.home > b.Addr() && enough > 0
 	})
