@@ -6,6 +6,7 @@ import (
 
 	"github.com/cualloc/cualloc/internal/format/atomicfile"
 	"github.com/cualloc/cualloc/internal/settings"
+	"github.com/cualloc/cualloc/stats"
 )
 
 // Option configures [New].
@@ -42,12 +43,8 @@ func loadSettings(opts []Option) (*settings.Config, []settings.Warning, *slog.Lo
 	return o.Load()
 }
 
-// Setting is a value in force.
-type Setting struct {
-	Key, Value string
-	// Source is "default", "code", or the name of an environment variable.
-	Source string
-}
+// Setting is a value in force, with the fields Key, Value and Source of [stats.Setting].
+type Setting stats.Setting
 
 // Settings returns every setting in force.
 func (a *Allocator) Settings() []Setting { return settingsFrom(a.heap.Settings().All()) }

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/cualloc/cualloc/internal/core/overflow"
-	"github.com/cualloc/cualloc/internal/settings"
 	"github.com/cualloc/cualloc/stats"
 )
 
@@ -42,7 +41,7 @@ func (a *Allocator) Reading() (r stats.Reading) {
 		return r.RecentPeaks
 	})
 	r.WaitingAtQuotas = a.queue.AddTo(&r.Stats)
-	r.Settings = convert(a.heap.Settings().All(), func(s settings.Setting) stats.Setting { return stats.Setting(s) })
+	r.Settings = a.heap.Settings().All()
 	info := a.device.Info()
 	r.DeviceName, r.DeviceUUID, r.DeviceOrdinal, r.TotalBytes = info.Name, info.UUID, info.Ordinal, info.TotalBytes
 	r.FreeBytes, r.RecentPeaks, r.OverflowLimitBytes = free, peaks, overflow.Bound(&a.heap)

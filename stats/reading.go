@@ -35,8 +35,12 @@ type Reading struct {
 	Settings []Setting
 }
 
-// Setting is a value in force, and where it was made.
-type Setting struct{ Key, Value, Source string }
+// Setting is a value in force.
+type Setting struct {
+	Key, Value string
+	// Source is "default", "code", or the name of an environment variable.
+	Source string
+}
 
 // Quota is the limit of a scope, and the live bytes of it and the scopes inside it.
 type Quota struct {

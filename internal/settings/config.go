@@ -16,6 +16,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/cualloc/cualloc/stats"
 )
 
 // The sources of a setting, from the weakest to the strongest.
@@ -29,7 +31,7 @@ const (
 )
 
 // Setting is a value in force, as canonical text, and where it came from.
-type Setting struct{ Key, Value, Source string }
+type Setting = stats.Setting
 
 // Warning reports input that was accepted but does not do what it seems to.
 // Key is empty if it concerns a whole variable. All fields are safe to print.
@@ -195,7 +197,7 @@ func (c *Config) Get(name string) Setting {
 }
 
 func (c *Config) setting(k *key) Setting {
-	return Setting{k.name, k.kind.format(&c.Values), c.sources[k]}
+	return Setting{Key: k.name, Value: k.kind.format(&c.Values), Source: c.sources[k]}
 }
 
 // String returns the settings that differ from the defaults, in a canonical form

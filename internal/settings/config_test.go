@@ -32,7 +32,7 @@ func TestDefaults(t *testing.T) {
 		t.Errorf("got %+v", c.Values)
 	}
 	for i, s := range c.All() {
-		if want := (Setting{keys[i].name, keys[i].initial, SourceDefault}); s != want {
+		if want := (Setting{Key: keys[i].name, Value: keys[i].initial, Source: SourceDefault}); s != want {
 			t.Errorf("got %+v, want %+v; is the table's default canonical?", s, want)
 		}
 		if (keys[i].doc == "") == (keys[i].unused == "") {
@@ -48,12 +48,12 @@ func TestPrecedenceIsKeyByKey(t *testing.T) {
 		EnvOwn:         "max_split_size_mb:256",
 	}, "max_split_size_mb:64,garbage_collection_threshold:0.6,memory_limit:1G", "memory_limit:8589934592,roundup_power2_divisions:[2:2]")
 	wantSettings(t, c,
-		Setting{"max_split_size_mb", "256", EnvOwn},
-		Setting{"garbage_collection_threshold", "0.6", SourceCode},
-		Setting{"memory_limit", "8GiB", SourceCode},
-		Setting{"roundup_power2_divisions", "[2:2]", SourceCode},
-		Setting{"per_process_memory_fraction", "0.9", EnvPyTorchCUDA},
-		Setting{"expandable_segments", "auto", SourceDefault})
+		Setting{Key: "max_split_size_mb", Value: "256", Source: EnvOwn},
+		Setting{Key: "garbage_collection_threshold", Value: "0.6", Source: SourceCode},
+		Setting{Key: "memory_limit", Value: "8GiB", Source: SourceCode},
+		Setting{Key: "roundup_power2_divisions", Value: "[2:2]", Source: SourceCode},
+		Setting{Key: "per_process_memory_fraction", Value: "0.9", Source: EnvPyTorchCUDA},
+		Setting{Key: "expandable_segments", Value: "auto", Source: SourceDefault})
 	if c.MaxSplitSize != 256<<20 || c.Limit != 8<<30 || c.GCThreshold != 0.6 || c.Divisions != [16]int{2, 2} {
 		t.Errorf("got %+v", c.Values)
 	}
@@ -78,7 +78,7 @@ func TestThePolicyOfAStrongerLayerWins(t *testing.T) {
 	for word, want := range map[string]string{"off": "False", "None": "False", "False": "False", "AUTO": "auto", "True": "True"} {
 		for _, weaker := range []string{AutoPolicy, PagesPolicy, PyTorchPolicy} {
 			c := mustLoad(t, environment{EnvOwn: KeyPolicy + ":" + word}, weaker)
-			wantSettings(t, c, Setting{KeyPolicy, want, EnvOwn})
+			wantSettings(t, c, Setting{Key: KeyPolicy, Value: want, Source: EnvOwn})
 			if c.AutoPages != (want == "auto") || c.ExpandableSegments != (want == "True") {
 				t.Errorf("%s over %s gives %+v", word, weaker, c.Values)
 			}
@@ -131,7 +131,7 @@ func TestUpdate(t *testing.T) {
 		t.Run(s, func(t *testing.T) {
 			next, warnings, err := c.Update(s)
 			want.check(t, next, warnings, err)
-			wantSettings(t, c, Setting{"max_split_size_mb", "128", EnvPyTorch})
+			wantSettings(t, c, Setting{Key: "max_split_size_mb", Value: "128", Source: EnvPyTorch})
 		})
 	}
 
@@ -140,7 +140,7 @@ func TestUpdate(t *testing.T) {
 		t.Fatalf("got %v, %v", warnings, err)
 	}
 	wantSettings(t, next,
-		Setting{"max_split_size_mb", "64", SourceCode},
-		Setting{"max_non_split_rounding_mb", "64", EnvPyTorch},
-		Setting{"memory_limit", "8GiB", EnvOwn})
+		Setting{Key: "max_split_size_mb", Value: "64", Source: SourceCode},
+		Setting{Key: "max_non_split_rounding_mb", Value: "64", Source: EnvPyTorch},
+		Setting{Key: "memory_limit", Value: "8GiB", Source: EnvOwn})
 }
