@@ -35,6 +35,12 @@ func init() {
 	bridge.StopTrace = func(a any) error { return a.(*Allocator).endTrace() }
 	bridge.IdleStream = func(a any) (any, error) { return a.(*Allocator).idleStream.get(a.(*Allocator)) }
 	bridge.WaitForDevice = func(a any) error { return a.(*Allocator).heap.WaitForDevice() }
+	bridge.AskQueue = func(from, stream any, sizes ...int64) (bool, error) {
+		if s, ok := from.(*Scope); ok {
+			return s.a.askQueue(stream.(Stream), s.scope, sizes)
+		}
+		return from.(*Allocator).askQueue(stream.(Stream), nil, sizes)
+	}
 	bridge.Default = func(ordinal int, confs []string) (any, bool, error) {
 		return defaultOn(cudaext.Open, ordinal, convert(confs, WithConf))
 	}

@@ -50,11 +50,21 @@ func (a *Allocator) waitFor(ctx context.Context) func(heap.Spec) error {
 	}
 }
 
-// inLine serves a request through the queue, and explains the refusal of a quota.
+// inLine serves a request through the queue.
 func (a *Allocator) inLine(ctx context.Context, spec heap.Spec, sizes []int64) ([]heap.Handle, error) {
 	handles, err := a.queue.Alloc(ctx, spec, sizes)
+	return handles, a.explainRefusal(err)
+}
+
+// askQueue is bridge.AskQueue.
+func (a *Allocator) askQueue(stream Stream, scope *heap.Scope, sizes []int64) (behind bool, err error) {
+	behind, err = a.queue.Ask(a.heap.Spec(0, stream.s, scope), sizes)
+	return behind, a.explainRefusal(err)
+}
+
+func (a *Allocator) explainRefusal(err error) error {
 	if over := heap.Refusal(err); over != nil {
-		return nil, a.overQuota(over)
+		return a.overQuota(over)
 	}
-	return handles, err
+	return err
 }

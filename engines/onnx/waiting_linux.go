@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/cualloc/cualloc/allocator"
+	"github.com/cualloc/cualloc/internal/bridge"
 	"github.com/cualloc/cualloc/internal/units"
 )
 
@@ -48,10 +49,10 @@ func (m *memory) callWithRoom(ctx context.Context, f func() error) error {
 // a steady flow of small runs would otherwise starve.
 func (m *memory) waitFor(ctx context.Context, need []int64) ([]allocator.Buffer, error) {
 	if len(need) == 0 {
-		ticket, err := m.withoutWaiting(1)
-		if err != nil { // perhaps the weights alone fill the quota
-			ticket, err = m.waitFor(ctx, []int64{1})
+		if behind, err := bridge.AskQueue(m.source, m.stream); !behind {
+			return nil, err
 		}
+		ticket, err := m.waitFor(ctx, []int64{1})
 		return nil, errors.Join(err, release(ticket...))
 	}
 	if err := m.couldFit(need); err != nil {
@@ -75,34 +76,15 @@ func withCause(ctx context.Context, err error) error {
 }
 
 // couldFit fails if the sizes could never fit beside the session's weights. AllocWait tells that
-// of its own sizes before it waits, but would wait for the weights to be freed. So it is asked for
-// both.
+// of its own sizes, but would wait for the weights to be freed.
 func (m *memory) couldFit(need []int64) error {
 	weights := m.weights()
-	cached, err := m.withoutWaiting(slices.Concat(weights, need)...)
+	_, err := bridge.AskQueue(m.source, m.stream, slices.Concat(weights, need)...)
 	if _, never := errors.AsType[*allocator.OOMError](err); never {
 		return fmt.Errorf("the run needs at least %s and the weights %s, which were asked for together: %w",
 			units.Format(total(need)), units.Format(total(weights)), err)
 	}
-	return release(cached...)
-}
-
-// withoutWaiting is AllocWait that gives up where it would join the queue.
-func (m *memory) withoutWaiting(sizes ...int64) ([]allocator.Buffer, error) {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	return m.source.AllocWait(endsOnceAsked{ctx, cancel}, m.stream, sizes...)
-}
-
-// endsOnceAsked is a context that is cancelled just after it first says that it is not.
-type endsOnceAsked struct {
-	context.Context
-	cancel func()
-}
-
-func (c endsOnceAsked) Err() error {
-	defer c.cancel()
-	return c.Context.Err()
+	return err
 }
 
 // inTurn runs f. If the engine works on threads of its own, a request does not say which run it

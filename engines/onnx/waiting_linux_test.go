@@ -160,6 +160,27 @@ func TestRunThatCannotFitBesideItsWeightsDoesNotWait(t *testing.T) {
 	}
 }
 
+// The cache here could serve the weights a second time, and asking whether the run can fit must not take that.
+func TestAskingWhetherARunFitsTakesNothing(t *testing.T) {
+	if !onMock(t) {
+		return
+	}
+	a := newAllocator(t, 0)
+	m, err := newMemory(a, nil, allocator.Stream{})
+	must(t, err)
+	weight, err := m.allocIdle(4096)
+	must(t, err)
+	cached, err := a.Alloc(8192, m.stream)
+	must(t, errors.Join(err, cached.Free()))
+	before := a.Stats().Allocations.All.Added
+	_, err = m.waitFor(patient(t), nil)
+	must(t, errors.Join(err, m.couldFit([]int64{4096})))
+	if n := a.Stats().Allocations.All.Added - before; n != 0 {
+		t.Errorf("it allocated %d buffers", n)
+	}
+	must(t, errors.Join(m.free(weight), m.close()))
+}
+
 // Each layer fits the limit, but only once the segment of the one before is released.
 func TestRunThatNeedsTheCacheReleasedOnItsWay(t *testing.T) {
 	if !onMock(t) {

@@ -66,6 +66,11 @@ var (
 	// WaitForDevice waits for all work in the context, or gives ErrCapture if that would ruin a known capture.
 	WaitForDevice func(a any) error
 
+	// AskQueue says what AllocWait on from, an allocator or a scope, would meet, and allocates nothing.
+	// The error is the one that it would give at once, and counts as a failure like that one.
+	// behind says that calls are waiting which it would have to let go first.
+	AskQueue func(from, stream any, sizes ...int64) (behind bool, err error)
+
 	// Default is allocator.Default. If it makes the allocator, it says so, and that is on a real
 	// GPU and has these settings.
 	Default func(ordinal int, confs []string) (a any, made bool, err error)

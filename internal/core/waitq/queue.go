@@ -115,15 +115,31 @@ func (q *Queue) hit(spec heap.Spec, sizes []int64) ([]heap.Handle, error) {
 	return nil, err
 }
 
-func (c *call) run() ([]heap.Handle, error) {
+// Ask allocates nothing. It returns the error that Alloc would before any wait, or else reports
+// whether other calls are ahead of that one.
+func (q *Queue) Ask(spec heap.Spec, sizes []int64) (behind bool, err error) {
+	c := &call{Queue: q, waiter: q.heap.NewWaiter(spec, sizes)}
+	d, err := c.admit()
+	c.waiter.Finish(nil, err)
+	return err == nil && !c.mayOvertake(d.Quotas), err
+}
+
+// admit fails if no free could ever make room for the call.
+func (c *call) admit() (heap.Need, error) {
 	d, err := c.waiter.Need()
+	if err == nil && d.Bytes > max(d.Capacity, 0) {
+		err = c.heap.Fail(c.waiter.Total(d.Bytes))
+	}
+	return d, err
+}
+
+func (c *call) run() ([]heap.Handle, error) {
+	d, err := c.admit()
 	switch {
 	case err != nil:
 		return nil, err
 	case d.Bytes == 0:
 		return make([]heap.Handle, len(c.sizes)), nil
-	case d.Bytes > d.Capacity:
-		return nil, c.heap.Fail(c.waiter.Total(d.Bytes))
 	case d.OverQuota == nil && c.mayOvertake(d.Quotas):
 		if buffers, err := c.takeCached(c.takeAll); !errors.Is(err, heap.ErrNoRoom) && heap.Refusal(err) == nil {
 			return buffers, err
