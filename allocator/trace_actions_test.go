@@ -117,7 +117,11 @@ func (p *randomProgram) recordStream() { p.try(p.anyBuffer().RecordStream(p.stre
 
 func (p *randomProgram) resize() {
 	if g, ok := anyOf(p, p.growables); ok {
-		p.try(g.Resize(p.size() * int64(p.random.IntN(3))))
+		if size := p.size() * int64(p.random.IntN(3)); p.resizesWait {
+			p.try(g.ResizeWait(p.briefly(), size))
+		} else {
+			p.try(g.Resize(size))
+		}
 	}
 }
 

@@ -29,6 +29,10 @@ var tracedConfs = []string{
 	"max_split_size_mb:32,garbage_collection_threshold:0.6,roundup_power2_divisions:[4:2,>:4],host_overflow:64MiB,release_after_idle:1s",
 }
 
+// rareSeeds have, in this order: a waiting call that moves pages in vain, the first pool of pages made
+// during a capture, and twice a callback that frees a buffer which another stream uses.
+var rareSeeds = map[string][]uint64{tracedConfs[7]: {75, 83}, tracedConfs[8]: {47, 51}}
+
 // runOutcome is what a run and its replay must agree on.
 type runOutcome struct {
 	Peak, Reserved, Allocated, OnHost int64
@@ -50,7 +54,11 @@ func describeFailure(e *allocator.OOMError) string {
 func TestAReplayRepeatsTheRun(t *testing.T) {
 	seen := map[string]bool{}
 	for _, conf := range tracedConfs {
+		seeds := slices.Clone(rareSeeds[conf])
 		for seed := range *traceSeeds {
+			seeds = append(seeds, seed)
+		}
+		for _, seed := range seeds {
 			inBubble(t, fmt.Sprintf("%s seed %d", conf, seed), func(t *testing.T) {
 				p := newRandomProgram(t, conf, seed)
 				text := p.record(500)
@@ -142,6 +150,7 @@ type randomProgram struct {
 	buffers          []allocator.Buffer
 	growables        []*allocator.Growable
 	threads          uint64
+	resizesWait      bool
 
 	failures      []string
 	peakAtFailure int64
@@ -149,7 +158,7 @@ type randomProgram struct {
 }
 
 func newRandomProgram(t *testing.T, conf string, seed uint64) *randomProgram {
-	p := &randomProgram{t: t, random: rand.New(rand.NewPCG(seed, 0)), streams: []allocator.Stream{legacy}}
+	p := &randomProgram{t: t, random: rand.New(rand.NewPCG(seed, 0)), streams: []allocator.Stream{legacy}, resizesWait: seed%4 < 2}
 	p.dev = sim.New([]int64{200 * mib, 400 * mib, 4 * gib}[seed%3], sim.BookkeepingOnly(), sim.Outside(int64(seed%4)*7*mib))
 	var err error
 	p.Allocator, err = allocator.New(p.dev, allocator.WithoutEnvironment(), allocator.WithConf(conf), allocator.WithLogger(slog.New(slog.DiscardHandler)))

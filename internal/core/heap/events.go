@@ -37,7 +37,7 @@ const (
 	Withheld              // Block is pending, without having been live
 	Used                  // Block, on Stream
 	Escaped               // Block is about to leave its scope
-	Resized               // Block, the anchor of a growable buffer, is about to have Bytes
+	Resized               // Block, the anchor of a growable buffer, is about to have Bytes, for Call
 	Denied                // Spec got nothing
 	OverQuota             // the same, because of a quota
 	Pressed               // the same so far, and the program's buffers are next

@@ -24,7 +24,7 @@ func (g *Growable) Resize(length int64, wait func(Spec) error) error {
 	if err == nil && shrinks { // which takes events, and a loop that only resizes must get them back
 		_ = h.pollIfDue() // a failure only keeps them for longer
 	}
-	done := err != nil || !shrinks && h.extend(g, length)
+	done := err != nil || !shrinks && h.extend(g, length, PlainCall)
 	h.mu.Unlock()
 	switch {
 	case done:
@@ -108,7 +108,7 @@ func (g *Growable) next() *Block {
 
 // extend grows g into the free pages after it, and reports whether they were enough. It
 // needs mu.
-func (h *Heap) extend(g *Growable, length int64) bool {
+func (h *Heap) extend(g *Growable, length int64, call Call) bool {
 	if length <= g.Length { // another goroutine has got further
 		return true
 	}
@@ -116,16 +116,16 @@ func (h *Heap) extend(g *Growable, length int64) bool {
 	if g.shared || lacks > 0 && (!g.Cache.IsFree(next) || next.Size() < lacks || !h.admitsGrowth(g, length)) {
 		return false
 	}
-	h.setLength(g, length)
+	h.setLength(g, length, call)
 	return true
 }
 
 // setLength moves the end of the body, into a free block or leaving one. It needs mu.
-func (h *Heap) setLength(g *Growable, length int64) {
+func (h *Heap) setLength(g *Growable, length int64, call Call) {
 	c, old := g.Cache, g.body
 	size := units.RoundUp(length, ledger.Alignment)
 	if h.recording {
-		h.emit(Event{Op: Resized, Block: &g.anchor, Bytes: length})
+		h.emit(Event{Op: Resized, Call: call, Block: &g.anchor, Bytes: length})
 	}
 	g.Spec.Scope.book(old, -1)
 	switch {
@@ -188,7 +188,7 @@ func (h *Heap) shrink(g *Growable, length int64) error {
 	}
 	end := g.bodySize() + h.freeTail(g)
 	g.noteCut(length)
-	h.setLength(g, length)
+	h.setLength(g, length, PlainCall)
 	h.offerPages(g)
 
 	// The buffer's own stream needs no event here: whoever borrows the pages waits for one.

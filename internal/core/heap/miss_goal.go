@@ -122,7 +122,7 @@ func (to resize) search(h *Heap, r *Request) { to.serve(h, r, nil) }
 func (to resize) serve(h *Heap, r *Request, _ *Block) {
 	g, empty := to.g, to.g.body == nil
 	r.invalid = cmp.Or(h.checkResize(g, max(to.length, g.Length)), h.checkGrowth(g, to.length))
-	r.served = r.invalid == nil && h.extend(g, to.length)
+	r.served = r.invalid == nil && h.extend(g, to.length, r.Spec.Call)
 	if r.served && empty {
 		h.ledger.Count(ledger.ServedMisses, 1)
 	}

@@ -42,8 +42,7 @@ func (w *Waiter) Finish(buffers []Handle, err error) {
 	h := w.heap
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	// A resize that gave up without an attempt has changed nothing.
-	if g, _ := w.spec.Growth(); err != nil && (!w.denied && g == nil || Refusal(err) != nil) {
+	if err != nil && (!w.denied || Refusal(err) != nil) {
 		w.deny(denialOf(err))
 	}
 	var before int64
@@ -234,6 +233,13 @@ func (w *Waiter) EndAttempt(own int) {
 	w.events.Freed = w.events.Freed || h.ledger.Serial()-w.attemptedAt > uint64(own)
 	w.attemptedAt, h.wakeUpTo = h.ledger.Serial(), h.ledger.Serial()
 	w.deny(Denied) // it has emptied the cache
+}
+
+// Asked tells the observer that the first step alone has failed, which may have moved pages.
+func (w *Waiter) Asked() {
+	w.heap.mu.Lock()
+	defer w.heap.mu.Unlock()
+	w.deny(Denied)
 }
 
 // wake needs mu. A nil waiter is allowed.

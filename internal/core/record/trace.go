@@ -46,7 +46,7 @@ func (t *tracer) observe(e heap.Event) {
 	case heap.Used:
 		t.onBuffer(b, line.Line{Op: line.Record, Stream: t.stream(e.Stream)})
 	case heap.Escaped, heap.Resized, heap.GrowableFreed:
-		t.onBuffer(b, line.Line{Op: lineOps[e.Op], Bytes: e.Bytes})
+		t.onBuffer(b, line.Line{Op: lineOps[e.Op], Bytes: e.Bytes, Flags: waits(e.Call)})
 	case heap.GrowableMade:
 		t.growable(heap.CacheOf(b).Growable)
 	case heap.Denied, heap.OverQuota, heap.Pressed, heap.Exhausted:
@@ -101,6 +101,13 @@ var lineOps = map[heap.Op]line.Op{
 }
 
 var denials = map[heap.Op]line.Flags{heap.OverQuota: line.Quota, heap.Pressed: line.Pressure, heap.Exhausted: line.Failed}
+
+func waits(call heap.Call) line.Flags {
+	if call == heap.WaitCall {
+		return line.Wait
+	}
+	return 0
+}
 
 func (t *tracer) add(l line.Line) {
 	t.Add(l)
@@ -290,7 +297,7 @@ func (t *tracer) denied(spec *heap.Spec, how line.Flags) {
 	case g != nil && (length <= g.Length || spec.Call == heap.TryCall), spec.Wakes() && how&line.Pressure != 0:
 		return
 	case g != nil: // with no flag the line would say that it grew, where a ResizeWait's recovery failed
-		t.onBuffer(g.Anchor(), line.Line{Op: line.Resize, Bytes: length, Flags: cmp.Or(how, line.Pressure)})
+		t.onBuffer(g.Anchor(), line.Line{Op: line.Resize, Bytes: length, Flags: cmp.Or(how, line.Pressure) | waits(spec.Call)})
 		if failed {
 			t.onBuffer(g.Anchor(), line.Line{Op: line.Resize, Bytes: g.Length})
 		}

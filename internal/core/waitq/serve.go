@@ -103,6 +103,7 @@ func (c *call) serve() ([]heap.Handle, error) {
 			if buffers, err := c.takeUnlessClosed(givenOrder(c.sizes), c.heap.Try); !errors.Is(err, heap.ErrNoRoom) {
 				return buffers, err
 			}
+			c.waiter.Asked()
 		case !time.Now().Before(recheckAt):
 			if !c.freeLive(d, o) {
 				recheckAt = time.Now().Add(recheckInterval)

@@ -22,7 +22,7 @@ type program struct {
 	hints     []trace.Hint // those to come
 	streams   []stream
 	buffers   []allocator.Buffer // by slot
-	growables map[trace.Slot]*allocator.Growable
+	growables map[trace.Slot]*growable
 	sources   []source // by trace.Scope
 	quotas    []*quota // likewise; nil for the allocator and pools
 	captures  map[trace.Stream]func(aborted bool) error
@@ -30,7 +30,9 @@ type program struct {
 	// How many are open.
 	pools, scopes int
 	sleepers      sleepers
+	hasPages      bool // see preparePages
 
+	putOff bool           // the last call's attempt is left to this one
 	reused cudaext.Stream // the handle of a stream that its owner has just destroyed, or 0
 
 	sameDevice bool            // as the run's
@@ -47,6 +49,12 @@ type source interface {
 	Scope(string) *allocator.Scope
 }
 
+// growable is such a buffer, and the quotas that it counts toward.
+type growable struct {
+	*allocator.Growable
+	quota *quota
+}
+
 type stream struct {
 	allocator.Stream
 	handle   cudaext.Stream // that the device sees
@@ -57,7 +65,7 @@ type stream struct {
 func (m *machine) newProgram(t *trace.Trace, cfg Config) (*program, error) {
 	p := &program{
 		machine: m, trace: t, hints: t.Hints, streams: make([]stream, len(t.Streams)), buffers: make([]allocator.Buffer, t.Slots),
-		growables: map[trace.Slot]*allocator.Growable{}, sources: make([]source, t.Scopes+1), captures: map[trace.Stream]func(aborted bool) error{},
+		growables: map[trace.Slot]*growable{}, sources: make([]source, t.Scopes+1), captures: map[trace.Stream]func(aborted bool) error{},
 		quotas: make([]*quota, t.Scopes+1), overridden: map[string]bool{}, sleepers: sleepers{pages: map[*allocator.Pool]int{}},
 	}
 	if p.sources[0] = m.allocator; t.Run == nil {
@@ -93,7 +101,7 @@ func (p *program) close() {
 	}
 }
 
-func (p *program) playAt(i int) (err error) {
+func (p *program) playAt(i int) error {
 	e, in := p.trace.Events[i], p.trace.In[i]
 	if e.Flags&line.Also != 0 { // the first line of the call has made it
 		return nil
@@ -121,9 +129,13 @@ func (p *program) playAt(i int) (err error) {
 			p.hinted.finishAll()
 		}
 	case line.Growable:
-		p.growables[e.Slot], err = from.NewGrowable(e.Bytes, s)
+		g, err := from.NewGrowable(e.Bytes, s)
+		if err == nil {
+			p.growables[e.Slot] = &growable{g, p.quotas[in]}
+		}
+		return err
 	case line.Resize:
-		return p.resize(p.growables[e.Slot], e)
+		return p.resize(i)
 	case line.Stream:
 		return p.openStream(e)
 	case line.Retire:
@@ -135,7 +147,7 @@ func (p *program) playAt(i int) (err error) {
 	default:
 		return p.playOnScope(i, e, in)
 	}
-	return err
+	return nil
 }
 
 // playOnScope plays an event that names a scope or a pool. The trace's builder has checked which.
@@ -153,6 +165,9 @@ func (p *program) playOnScope(i int, e trace.Event, in trace.Scope) (err error) 
 		p.scopes++
 		return checkLimit(p.scopes, maxScopes, "scopes")
 	case line.Escape:
+		if g := p.growables[e.Slot]; g != nil {
+			g.quota = p.quotas[in].outer
+		}
 		return scope.Escape(p.buffer(e.Slot))
 	case line.Limit:
 		p.quotas[in].limit = e.Bytes
@@ -166,6 +181,7 @@ func (p *program) playOnScope(i int, e trace.Event, in trace.Scope) (err error) 
 		p.sources[in], p.quotas[in] = nil, nil
 		return scope.Close()
 	case line.Capture:
+		p.preparePages(i)
 		return p.capture(pool, p.call(i))
 	case line.EndCapture:
 		end := p.captures[e.Stream]
@@ -201,9 +217,11 @@ func (p *program) closePools() (err error) {
 }
 
 func (p *program) followHints(i int) {
-	if !p.isLastAttempt(i - 1) {
+	if !p.isLastAttempt(i-1) && !p.putOff {
+		p.unasked += len(p.addresses.offered)
 		p.addresses.offered = p.addresses.offered[:0]
 	}
+	p.putOff = false
 	for ; len(p.hints) > 0 && int(p.hints[0].Before) <= i; p.hints = p.hints[1:] {
 		switch h := p.hints[0]; h.Op {
 		case line.Done:
@@ -274,6 +292,30 @@ func (p *program) retire(e trace.Event) error {
 		return nil
 	}
 	return s.Retire()
+}
+
+// preparePages comes before the i-th event, a capture, during which an allocator cannot begin to use
+// pages. With other settings, or before the trace began, the run may have had them already.
+func (p *program) preparePages(i int) {
+	if len(p.captures) > 0 || p.hasPages {
+		return
+	}
+	open := 0
+	for _, e := range p.trace.Events[i:] {
+		switch {
+		case e.Op == line.Capture && e.Flags&line.Also == 0:
+			open++
+		case e.Op == line.EndCapture:
+			open--
+			if open == 0 {
+				return
+			}
+		case e.Op == line.Growable || e.Op == line.Pool && p.policy(e.Flags) == allocator.Pages:
+			_, _ = p.allocator.NewPool("", allocator.Pages) // if it fails, so does that event
+			p.hasPages = true
+			return
+		}
+	}
 }
 
 var errAborted = errors.New("the capture failed in the run")

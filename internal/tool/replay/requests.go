@@ -22,6 +22,7 @@ type differences struct {
 	pressures            int
 	ungrown              int // growable buffers
 	unchanged            int // settings
+	unasked              int // ranges of addresses that the driver gave the run
 }
 
 func sizesOf(call []trace.Event) []int64 {
@@ -61,6 +62,7 @@ func (p *program) ask(i int, from source, s allocator.Stream) (err error) {
 	e, buffers := p.trace.Events[i], make([]allocator.Buffer, 1)
 	switch {
 	case e.Flags == line.Wait && p.failsNext(i): // which makes this attempt itself
+		p.putOff = true
 	case e.Flags&line.Pressure != 0 && !p.asRecorded():
 		p.pressures++
 	case p.isLastAttempt(i): // which the failure makes itself; a second one could move more pages
@@ -86,11 +88,11 @@ func (p *program) ask(i int, from source, s allocator.Stream) (err error) {
 	return err
 }
 
-// failsNext reports whether the call after the i-th event's is the same AllocWait, failing.
+// failsNext reports whether the call after the i-th event's is the same AllocWait or ResizeWait, failing.
 func (p *program) failsNext(i int) bool {
 	call := p.call(i)
 	next := i + len(call)
-	return next < len(p.trace.Events) && p.trace.Events[next].Op == line.Alloc && p.trace.Events[next].Flags == line.Wait|line.Failed &&
+	return next < len(p.trace.Events) && p.trace.Events[next].Flags == line.Wait|line.Failed &&
 		slices.Equal(sizesOf(call), sizesOf(p.call(next)))
 }
 
@@ -105,13 +107,19 @@ func (p *program) isLastAttempt(i int) bool {
 	return next.Op == line.Alloc && next.Flags == line.Failed && next.Bytes == e.Bytes && next.Stream == e.Stream
 }
 
-// repeats reports whether the i-th event goes on with a request whose attempt was just replayed.
+// repeats reports whether the i-th event goes on with a request whose attempt was replayed last,
+// but for the frees of its callbacks.
 func (p *program) repeats(i int) bool {
-	if i == 0 || !p.asRecorded() || p.isLastAttempt(i-1) {
+	next := p.trace.Events[i]
+	if next.Op != line.Ask && next.Op != line.Alloc || !p.asRecorded() || p.isLastAttempt(i-1) {
 		return false
 	}
-	e, next := p.trace.Events[i-1], p.trace.Events[i]
-	return e.Op == line.Ask && e.Flags&line.Pressure != 0 && (next.Op == line.Ask || next.Op == line.Alloc) && next.Bytes == e.Bytes && next.Stream == e.Stream
+	for _, e := range slices.Backward(p.trace.Events[:i]) {
+		if e.Op != line.Free {
+			return e.Op == line.Ask && e.Flags&line.Pressure != 0 && next.Bytes == e.Bytes && next.Stream == e.Stream
+		}
+	}
+	return false
 }
 
 func unlessDenied(err error) error {
@@ -121,8 +129,13 @@ func unlessDenied(err error) error {
 	return err
 }
 
-func (p *program) resize(g *allocator.Growable, e trace.Event) (err error) {
+func (p *program) resize(i int) (err error) {
+	e := p.trace.Events[i]
+	g := p.growables[e.Slot]
 	length, resize := g.Len(), func() error { return g.Resize(e.Bytes) }
+	if e.Flags&line.Wait != 0 {
+		resize = func() error { return p.resizeWait(g, e.Bytes, e.Flags&(line.Quota|line.Pressure) == 0) }
+	}
 	switch {
 	case e.Flags&line.Quota != 0:
 		p.refusals++
@@ -134,6 +147,13 @@ func (p *program) resize(g *allocator.Growable, e trace.Event) (err error) {
 			return nil
 		}
 		return err
+	case e.Flags&line.Wait != 0 && !p.asRecorded():
+		p.skipped++
+	case e.Flags&line.Wait != 0:
+		p.putOff = p.failsNext(i)
+		if !p.putOff {
+			err = resize()
+		}
 	default:
 		if p.pressures++; p.asRecorded() {
 			err = p.untilPressure(resize)
@@ -148,12 +168,12 @@ func (p *program) resize(g *allocator.Growable, e trace.Event) (err error) {
 func (p *program) wake(pool *allocator.Pool, e trace.Event) error {
 	switch {
 	case e.Flags&line.Denied == 0:
-		return p.withoutWaiting(mustGet, pool.Wake)
+		return p.withoutWaiting(mustGet, 0, pool.Wake)
 	case !p.asRecorded():
 		p.skipped++
 		return nil
 	}
-	if err := p.withoutWaiting(mayGiveUp, pool.Wake); err != nil {
+	if err := p.withoutWaiting(mayGiveUp, 0, pool.Wake); err != nil {
 		return unlessDenied(err)
 	}
 	return pool.Sleep(allocator.DiscardContents)
@@ -192,6 +212,8 @@ func (p *program) finish(r *Result) {
 	}
 	depart(p.asRecorded() && p.runPaged && !r.Stats.ChangedToPages, "paged", "the run changed to pages, and this replay did not")
 	depart(p.asRecorded() && !p.runPaged && r.Stats.ChangedToPages, "paged", "this replay changed to pages, and up to here the run did not")
+	depart(p.asRecorded() && p.unasked > 0, "layout", "the run got %s that this replay did not ask for at that point, so buffers lie elsewhere here; pressure callbacks, or goroutines that allocate at once, can cause that",
+		text.Count(p.unasked, "new segment"))
 	peak := r.Stats.ReservedBytes.All.Peak
 	depart(p.asRecorded() && peak != p.runPeak, "peak", "up to here the run reserved at most %s, and this replay %s; goroutines that allocate at once, or the driver's own use of memory, can cause that",
 		units.Format(p.runPeak), units.Format(peak))
@@ -215,7 +237,7 @@ func (p *program) finish(r *Result) {
 		e := p.trace.Events[r.Events]
 		depart(p.asRecorded() && !failedInRun(e), "failure", "the run did not fail here; another version of cualloc, or goroutines that allocate at once, can cause that")
 		depart(failedInRun(e) && later > 0, "went_on", "the run failed here too, but went on with %s; the replay stops", text.Count(later, "more request"))
-		depart(!failedInRun(e) && (e.Op == line.Wake || e.Op == line.Alloc && e.Flags&line.Wait != 0), "would_wait",
+		depart(!failedInRun(e) && (e.Op == line.Wake || e.Flags&line.Wait != 0), "would_wait",
 			"this request would have waited for room, which a replay cannot: the program might only have been slower")
 	}
 }

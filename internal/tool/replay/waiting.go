@@ -5,10 +5,9 @@ import (
 	"errors"
 
 	"github.com/cualloc/cualloc/allocator"
-	"github.com/cualloc/cualloc/internal/format/trace"
 )
 
-// A replay has no other goroutine to free a buffer, so AllocWait and Wake must end where they
+// A replay has no other goroutine to free a buffer, so AllocWait, ResizeWait and Wake must end where they
 // would wait. They wait for a quota, which can be asked beforehand, or for the device, and
 // then they call the pressure callbacks first.
 
@@ -37,7 +36,10 @@ func (p *program) allocWait(i int, d demand) (buffers []allocator.Buffer, err er
 	if s.captured { // it never waits
 		return from.AllocWait(context.Background(), s.Stream, sizes...)
 	}
-	refused, err := p.overQuota(in, s.Stream, sizes)
+	refused, err := p.quotas[in].refuses(func() error {
+		_, err := from.AllocWait(context.Background(), s.Stream, sizes...)
+		return err
+	})
 	switch {
 	case err != nil:
 		return nil, err
@@ -47,7 +49,7 @@ func (p *program) allocWait(i int, d demand) (buffers []allocator.Buffer, err er
 		_, err = from.Alloc(refused, s.Stream) // for the quota's own error
 		return nil, err
 	}
-	err = p.withoutWaiting(d, func(ctx context.Context) error {
+	err = p.withoutWaiting(d, 0, func(ctx context.Context) error {
 		granted, err := from.AllocWait(ctx, s.Stream, sizes...)
 		if err == nil {
 			buffers = granted
@@ -57,10 +59,22 @@ func (p *program) allocWait(i int, d demand) (buffers []allocator.Buffer, err er
 	return buffers, err
 }
 
-// overQuota returns what the sizes count toward a quota, if that of the scope or one around it
-// has no room for them, and otherwise 0.
-func (p *program) overQuota(in trace.Scope, s allocator.Stream, sizes []int64) (int64, error) {
-	for q := p.quotas[in]; q != nil; q = q.outer {
+// resizeWait makes a call of ResizeWait.
+func (p *program) resizeWait(g *growable, length int64, d demand) error {
+	resize := func() error { return g.Resize(length) }
+	switch refused, err := g.quota.refuses(resize); {
+	case err != nil:
+		return err
+	case refused > 0:
+		return resize() // for the quota's own error
+	}
+	return p.withoutWaiting(d, min(g.Len(), 1), func(ctx context.Context) error { return g.ResizeWait(ctx, length) })
+}
+
+// refuses returns what a request counts toward a quota, if q or one around it has no room for that,
+// and otherwise 0. A request that counts nothing is made.
+func (q *quota) refuses(request func() error) (int64, error) {
+	for ; q != nil; q = q.outer {
 		if q.limit == allocator.NoLimit {
 			continue
 		}
@@ -68,12 +82,12 @@ func (p *program) overQuota(in trace.Scope, s allocator.Stream, sizes []int64) (
 		if err := q.scope.SetLimit(0); err != nil {
 			return 0, err
 		}
-		_, refusal := q.scope.AllocWait(context.Background(), s, sizes...)
+		refusal := request()
 		if err := q.scope.SetLimit(q.limit); err != nil {
 			return 0, err
 		}
 		e, ok := errors.AsType[*allocator.OOMError](refusal)
-		if !ok { // the sizes are all 0, or the call is invalid
+		if !ok || e.Quota == nil {
 			return 0, refusal
 		}
 		if e.Rounded > q.limit-e.Quota.UsedBytes {
@@ -84,12 +98,13 @@ func (p *program) overQuota(in trace.Scope, s allocator.Stream, sizes []int64) (
 }
 
 // withoutWaiting makes a call, and cancels it if it is about to wait for room on the device.
-func (p *program) withoutWaiting(d demand, call func(context.Context) error) error {
+// So many live buffers are the call's own.
+func (p *program) withoutWaiting(d demand, own int64, call func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	instead := errWouldWait
 	defer p.allocator.OnPressure(func(int64) {
-		if ctx.Err() != nil || p.nothingToWaitFor() {
+		if ctx.Err() != nil || p.nothingToWaitFor(own) {
 			return
 		}
 		cancel()
@@ -104,6 +119,6 @@ func (p *program) withoutWaiting(d demand, call func(context.Context) error) err
 }
 
 // nothingToWaitFor reports whether a call that finds no room fails by itself.
-func (p *program) nothingToWaitFor() bool {
-	return len(p.captures) == 0 && p.allocator.Stats().Allocations.All.Current == 0 && !p.isOn("wait_for_others")
+func (p *program) nothingToWaitFor(own int64) bool {
+	return len(p.captures) == 0 && p.allocator.Stats().Allocations.All.Current <= own && !p.isOn("wait_for_others")
 }

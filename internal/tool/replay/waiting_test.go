@@ -33,6 +33,13 @@ func TestAReplayNeverWaits(t *testing.T) {
 		{name: "for other processes", conf: "wait_for_others:True", outside: 32 * mib, trace: "a 1 40M 0 wait", failure: "external", requested: 40 * mib},
 		{name: "for a capture to end", outside: 32 * mib, trace: `pool 1 "p"; capture 1 4; a 1 40M 0 wait`, events: 3, failure: "external", requested: 40 * mib},
 		{name: "to wake a pool", trace: `pool 1 pages "p"; a 1 40M 0 1; sleep 1; a 2 40M 0; wake 1`, events: 4, failure: "exhausted", requested: 40 * mib, allocated: 40 * mib},
+		{name: "to grow", trace: "growable 1 40M 0; resize 1 10M; a 2 40M 0; resize 1 40M wait", events: 3, failure: "exhausted", requested: 30 * mib, allocated: 50 * mib},
+		{name: "to grow in a quota", trace: "scope 1 0; limit 1 20M; growable 1 40M 0 1; a 2 10M 0 1; resize 1 20M wait", events: 4, failure: "limit", requested: 20 * mib, allocated: 10 * mib},
+		{
+			name: "to grow in the quota that it escaped to", trace: "scope 1 0; scope 2 1; limit 1 20M; limit 2 0; growable 1 40M 0 2; escape 1; resize 1 10M wait; a 2 10M 0 1; resize 1 20M wait",
+			events: 8, failure: "limit", requested: 10 * mib, allocated: 20 * mib,
+		},
+		{name: "where the run gave up growing", trace: `device 67108864 ""; a 1 40M 0; growable 2 40M 0; resize 2 40M wait pressure`, events: 3, allocated: 40 * mib},
 		{name: "where the run gave up", trace: `device 67108864 ""; a 1 40M 0; ask 40M 0 wait; f 1`, events: 3},
 		{name: "where the run gave up waking", trace: `device 67108864 ""; pool 1 pages "p"; a 1 40M 0 1; sleep 1; a 2 40M 0; wake 1 denied; f 2; wake 1`, events: 7, allocated: 40 * mib},
 		{name: "where the run gave up on a quota", trace: `device 67108864 ""; scope 1 0; limit 1 20M; a 1 10M 0 1; ask 20M 0 1 wait`, events: 4, allocated: 10 * mib},
@@ -70,5 +77,32 @@ func TestAReplayNeverWaits(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+// The peak is the run's, but the run took a segment where the replay has a block to reuse.
+func TestAReplaySaysThatItsLayoutDeparts(t *testing.T) {
+	const start = `# cualloc trace, format 2
+device 67108864 ""
+at 1099511627776 20971520
+peak 20971520
+a 1099511627776 20971520 0
+f 1099511627776
+`
+	for rest, want := range map[string]int{
+		"a 1099511627776 20971520 0\ns\n":                            0,
+		"at 1099532599296 20971520\na 1099532599296 20971520 0\ns\n": 1,
+	} {
+		recorded, err := trace.Parse(strings.NewReader(start + rest + "stop\n"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		r, err := replay.Run(recorded, replay.AsRecorded(recorded), nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if len(r.Departures) != want || want > 0 && r.Departures[0].Kind != "layout" {
+			t.Errorf("%q departs by %v", rest, r.Departures)
+		}
 	}
 }

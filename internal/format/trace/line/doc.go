@@ -37,7 +37,8 @@
 //	s marked                           MarkStep, which completes no work
 //	growable ID BYTES STREAM [SCOPE]   an empty buffer that can grow to BYTES
 //	resize ID BYTES                    resize it
-//	    failed, quota, pressure        as above; a ResizeWait is written, and replayed, as a Resize
+//	    wait                           by ResizeWait, where that needed more pages
+//	    failed, quota, pressure        as above
 //	stream STREAM                      open a stream
 //	    adopted                        it is another library's
 //	    thread                         it is the per-thread stream

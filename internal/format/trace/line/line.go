@@ -68,7 +68,7 @@ type Flags uint8
 // The flags of requests: Alloc, Ask, Resize and Wake.
 const (
 	Try      Flags = 1 << iota
-	Wait           // AllocWait
+	Wait           // AllocWait or ResizeWait
 	Also           // one more size, or one more captured stream, for the call on the line before
 	Failed         // with an out-of-memory error; the next lines undo it
 	Denied         // a Wake that gave up
@@ -141,7 +141,7 @@ var forms = [256]Form{
 
 	Ask:        form("ask BYTES STREAM [SCOPE]", "try,wait,also,,,quota,pressure", SizeField, StreamField, ScopeField),
 	Growable:   form("growable ID BYTES STREAM [SCOPE]", "", IDField, AmountField, StreamField, ScopeField),
-	Resize:     form("resize ID BYTES", ",,,failed,,quota,pressure", IDField, SizeField),
+	Resize:     form("resize ID BYTES", ",wait,,failed,,quota,pressure", IDField, SizeField),
 	Escape:     form("escape ID", "", IDField),
 	Stream:     form("stream STREAM", "adopted,thread", StreamField),
 	Retire:     form("retire STREAM", "lost,forgotten", StreamField),
