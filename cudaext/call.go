@@ -32,7 +32,7 @@ func (s *symbol) result(args ...uintptr) Result {
 	case s.addr == 0:
 		return ErrNotSupported
 	case len(args) <= registerArgs:
-		return Result(jump(s.addr, args))
+		return jump(s.addr, args)
 	}
 	f := frames.Get().(*frame) // or args would escape
 	defer frames.Put(f)
@@ -47,8 +47,13 @@ func (s *symbol) wrap(r Result) error {
 	if r == success {
 		return nil
 	}
-	return fmt.Errorf("%s: %w", s.name, r)
+	return s.failure(r)
 }
+
+// failure is apart so that wrap is inlined.
+//
+//go:noinline
+func (s *symbol) failure(r Result) error { return fmt.Errorf("%s: %w", s.name, r) }
 
 // call calls a function that needs no context.
 //
@@ -62,39 +67,54 @@ func (d *gpu) call(fn *symbol, args ...uintptr) error { return d.run(fn, args...
 
 // run calls fn in the device's context, with handles and numbers only.
 func (d *gpu) run(fn *symbol, args ...uintptr) error {
-	f, err := d.enter()
+	r, err := d.result(fn, args...)
 	if err != nil {
 		return err
 	}
-	defer d.leave(f)
-	return fn.run(args...)
+	return fn.wrap(r)
+}
+
+// result is run that tells what fn returned from a failure to call it.
+func (d *gpu) result(fn *symbol, args ...uintptr) (Result, error) {
+	if len(args) > registerArgs || fn.addr == 0 {
+		f, err := d.enter()
+		if err != nil {
+			return 0, err
+		}
+		defer d.leave(f)
+		return fn.result(args...), nil
+	}
+	if !d.hold() {
+		return 0, errClosed
+	}
+	last, r := jumpInContext(d.context, fn, args)
+	_ = d.drop()
+	if last != fn {
+		return 0, last.failure(r)
+	}
+	return r, nil
 }
 
 // runOnHandles calls a function whose handles name their context. NVIDIA's driver then needs
 // none to be current, which saves three foreign calls of four. It does not promise that, so
 // once pushing the context has cured a refusal, it is always pushed.
-func (d *gpu) runOnHandles(needsContext *atomic.Bool, fn *symbol, args ...uintptr) (Result, error) {
+func (d *gpu) runOnHandles(needsContext *atomic.Bool, fn *symbol, a0, a1, a2, a3 uintptr) (Result, error) {
 	refusal := success
 	if !needsContext.Load() {
 		if !d.hold() {
 			return 0, errClosed
 		}
-		refusal = fn.result(args...)
+		refusal = fn.result4(a0, a1, a2, a3)
 		_ = d.drop()
 		if refusal != ErrInvalidContext && refusal != ErrInvalidHandle { // the second: another is current
 			return refusal, nil
 		}
 	}
-	f, err := d.enter()
-	if err != nil {
-		return 0, err
-	}
-	defer d.leave(f)
-	r := fn.result(args...)
-	if refusal != success && r != refusal {
+	r, err := d.result(fn, a0, a1, a2, a3, 0, 0)
+	if err == nil && refusal != success && r != refusal {
 		needsContext.Store(true)
 	}
-	return r, nil
+	return r, err
 }
 
 // enter locks the thread and makes the device's context current until leave.

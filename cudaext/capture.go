@@ -27,13 +27,13 @@ func (d *gpu) captureID(s Stream, out *captureInfo) (uint64, error) {
 		out.status = captureStatusNone
 		return 0, nil
 	}
-	args := [...]uintptr{uintptr(s), uintptr(unsafe.Pointer(&out.status)), uintptr(unsafe.Pointer(&out.id)), uintptr(unsafe.Pointer(&out.graph)), 0, 0}
+	status, id, graph := uintptr(unsafe.Pointer(&out.status)), uintptr(unsafe.Pointer(&out.id)), uintptr(unsafe.Pointer(&out.graph))
 	var r Result
 	var err error
 	if s == PerThreadStream { // it names a stream of the current context
-		err = d.run(cuStreamGetCaptureInfo, args[:]...)
+		r, err = d.result(cuStreamGetCaptureInfo, uintptr(s), status, id, graph, 0, 0)
 	} else {
-		r, err = d.runOnHandles(&d.captureNeedsContext, cuStreamGetCaptureInfo, args[:]...)
+		r, err = d.runOnHandles(&d.captureNeedsContext, cuStreamGetCaptureInfo, uintptr(s), status, id, graph)
 	}
 	switch {
 	case r != success:

@@ -8,7 +8,7 @@
 // is loaded in the same way when that is first called.
 //
 // The driver keeps a stack of contexts for each OS thread, and goroutines move
-// between threads. So every call locks its thread, pushes the device's context
+// between threads. So every call keeps to a thread, pushes the device's context
 // unless it is current, and pops it again. Two invariants follow: no call runs
 // in another context, and no call changes what foreign code on the same thread
 // sees. Querying an event, and recording one on a created stream, skip the push

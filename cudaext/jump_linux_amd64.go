@@ -12,8 +12,15 @@ type jumpArgs struct {
 	args [registerArgs]uintptr
 }
 
-// jumpAddress is that of the assembly, a C function that takes a *jumpArgs.
-var jumpAddress uintptr
+type contextArgs struct {
+	jumpArgs
+	context        Context
+	get, push, pop uintptr
+	failed         uintptr // get or push, if fn was not called
+}
+
+// The addresses of the assembly: C functions that take a *jumpArgs and a *contextArgs.
+var jumpAddress, inContextAddress uintptr
 
 // The runtime keeps cgocall linkable, for purego among others (go.dev/issue/67401).
 //
@@ -22,8 +29,31 @@ var jumpAddress uintptr
 func cgocall(fn uintptr, arg unsafe.Pointer) int32
 
 // jump calls a C function that returns an int, with at most registerArgs arguments.
-func jump(fn uintptr, args []uintptr) int32 {
+func jump(fn uintptr, args []uintptr) Result {
 	j := jumpArgs{fn: fn}
 	copy(j.args[:], args)
-	return cgocall(jumpAddress, unsafe.Pointer(&j))
+	return Result(cgocall(jumpAddress, unsafe.Pointer(&j)))
+}
+
+// result4 is result for a function that the driver has, and whose further arguments are all 0.
+func (s *symbol) result4(a, b, c, d uintptr) Result {
+	var j jumpArgs // filled in place, since a copy would stall on these stores
+	j.fn, j.args[0], j.args[1], j.args[2], j.args[3] = s.addr, a, b, c, d
+	return Result(cgocall(jumpAddress, unsafe.Pointer(&j)))
+}
+
+// jumpInContext makes the driver calls of enter, fn and leave in one crossing, during which the
+// thread cannot change. It returns the function whose result it gives.
+func jumpInContext(context Context, fn *symbol, args []uintptr) (*symbol, Result) {
+	var j contextArgs
+	j.fn, j.context, j.get, j.push, j.pop = fn.addr, context, cuCtxGetCurrent.addr, cuCtxPushCurrent.addr, cuCtxPopCurrent.addr
+	copy(j.args[:], args)
+	r := Result(cgocall(inContextAddress, unsafe.Pointer(&j)))
+	switch j.failed {
+	case j.get:
+		return cuCtxGetCurrent, r
+	case j.push:
+		return cuCtxPushCurrent, r
+	}
+	return fn, r
 }

@@ -45,7 +45,7 @@ func (d *gpu) RecordEvent(e Event, s Stream) error {
 	if s <= PerThreadStream { // these handles name a stream of the current context
 		return d.run(cuEventRecord, uintptr(e), uintptr(s))
 	}
-	r, err := d.runOnHandles(&d.recordNeedsContext, cuEventRecord, uintptr(e), uintptr(s))
+	r, err := d.runOnHandles(&d.recordNeedsContext, cuEventRecord, uintptr(e), uintptr(s), 0, 0)
 	if err != nil {
 		return err
 	}
@@ -53,7 +53,7 @@ func (d *gpu) RecordEvent(e Event, s Stream) error {
 }
 
 func (d *gpu) QueryEvent(e Event) (bool, error) {
-	r, err := d.runOnHandles(&d.queryNeedsContext, cuEventQuery, uintptr(e))
+	r, err := d.runOnHandles(&d.queryNeedsContext, cuEventQuery, uintptr(e), 0, 0, 0)
 	if err != nil || r == ErrNotReady {
 		return false, err
 	}
