@@ -145,7 +145,8 @@ func (h *Heap) NewPool(label string, f *Factory, shared bool) (*Scope, error) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	s := &Scope{heap: h, Arena: h.newArena(policy), Label: h.holders.Label(nil, label)}
+	s := h.newScope(h.newArena(policy))
+	s.Label = h.holders.Label(nil, label)
 	s.holder, s.Arena.Name, s.Arena.Shared = h.holders.Holder(s.Label, nil), s.Label.Name, shared
 	h.emit(Event{Op: PoolOpened, Arena: s.Arena})
 	return s, nil

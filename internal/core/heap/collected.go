@@ -16,7 +16,7 @@ type Keeper struct {
 
 // Hold returns a handle of the same buffer that keeps k reachable.
 func (k *Keeper) Hold(x Handle) Handle {
-	k.note.Newer, k.proxy.Data.Note = x.block, &k.note
+	k.note.Block, k.proxy.Data.Note = x.block, &k.note
 	heapOf(x.block).ledger.Assign(&k.proxy, nil)
 	return Handle{&k.proxy, x.serial | proxyBit, x.Ptr, x.Size}
 }
@@ -24,7 +24,7 @@ func (k *Keeper) Hold(x Handle) Handle {
 // real returns the handle that a keeper's stands for, and any other as it is.
 func (x Handle) real() Handle {
 	if x.serial&proxyBit != 0 {
-		x.block, x.serial = x.block.Data.Note.Newer, x.serial&^proxyBit
+		x.block, x.serial = x.block.Data.Note.Block, x.serial&^proxyBit
 	}
 	return x
 }

@@ -42,19 +42,29 @@ func (h *Heap) free(b *Block, named *Stream) (err error) {
 	if e.Flags&(ledger.OnStream|ledger.Recorded) != 0 {
 		err = h.askAbout(b, named)
 	}
+	awaited := 0
+	if e.Flags&(ledger.Recorded|ledger.Collected|ledger.Leased) != 0 || e.Serial <= h.wakeUpTo || h.notedFree || h.sleepers > 0 {
+		awaited, err = h.announceFree(b, err)
+	}
+	if e.Flags&ledger.Noted != 0 {
+		dropNote(b)
+	}
+	h.ledger.Free(b, awaited)
+	return err
+}
+
+// announceFree tells all whom a free concerns, and returns how many of them hold the block back.
+// It needs mu.
+func (h *Heap) announceFree(b *Block, err error) (awaited int, _ error) {
+	e := &b.Data
 	if e.Serial <= h.wakeUpTo {
 		h.waiter.freed(e.Serial)
 	}
 	h.emitIfRecording(Freed, b)
-	if e.Flags&ledger.Noted != 0 {
-		e.Note.Holder.Remove(b.Size(), e.Note.Unsampled)
-		leaveScope(b)
-	}
 	if e.Flags&ledger.Collected != 0 {
 		delete(h.collected, b)
 		h.ledger.Count(ledger.CollectedFrees, 1)
 	}
-	awaited := 0
 	if e.Flags&ledger.Recorded != 0 || h.fences.Paused { // other streams or a graph may still use it
 		graphs := h.retain(b)
 		fences, failure := h.fences.Enqueue(&e.Uses, b)
@@ -72,8 +82,7 @@ func (h *Heap) free(b *Block, named *Stream) (err error) {
 	if awaited == 0 {
 		h.emitIfRecording(Cached, b)
 	}
-	h.ledger.Free(b, awaited)
-	return err
+	return awaited, err
 }
 
 // settle notes that one thing less holds a pending block. It needs mu.

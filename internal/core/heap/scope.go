@@ -16,8 +16,9 @@ type Scope struct {
 	holder *holders.Holder // of its buffers with no stack
 	closed bool
 	Owns   bool   // false for a pool
-	newest *Block // of its buffers
 	quota  *quota // its own or the nearest around it, or nil
+	// ring stands between the notes of its newest and its oldest buffer, and has no block.
+	ring ledger.Note
 
 	// OnDevice keeps its requests from overflowing. Its maker may set it, before any other use.
 	OnDevice bool
@@ -30,11 +31,18 @@ type Scope struct {
 	growables map[*Growable]struct{}
 }
 
+func (h *Heap) newScope(a *Arena) *Scope {
+	s := &Scope{heap: h, Arena: a}
+	s.ring.Newer, s.ring.Older = &s.ring, &s.ring
+	return s
+}
+
 // NewScope opens a scope inside outer, which is another scope, a pool or nil.
 func (h *Heap) NewScope(outer *Scope, label string) *Scope {
 	h.mu.lockQuickly()
 	defer h.mu.Unlock()
-	s := &Scope{heap: h, Arena: h.arenaOf(outer), Owns: true}
+	s := h.newScope(h.arenaOf(outer))
+	s.Owns = true
 	if outer != nil {
 		s.Label, s.closed = outer.Label, outer.closed
 		if outer.Owns && !outer.closed {
@@ -64,6 +72,21 @@ func (h *Heap) addNote(b *Block, holder *holders.Holder, unsampled int64, scope 
 	holder.Add(b.Size(), unsampled)
 	if scope != nil && scope.Owns {
 		scope.join(b)
+		if scope.quota != nil {
+			scope.book(b, 1)
+		}
+	}
+}
+
+// dropNote undoes addNote. It needs mu.
+func dropNote(b *Block) {
+	n := b.Data.Note
+	n.Holder.Remove(b.Size(), n.Unsampled)
+	if s, ok := n.Scope.(*Scope); ok {
+		leaveScope(n)
+		if s.quota != nil {
+			s.book(b, -1)
+		}
 	}
 }
 
@@ -77,29 +100,14 @@ func ScopeOf(b *Block) *Scope {
 }
 
 func (s *Scope) join(b *Block) {
-	n := b.Data.Note
-	n.Scope, n.Newer, n.Older = s, nil, s.newest
-	if s.newest != nil {
-		s.newest.Data.Note.Newer = b
-	}
-	s.newest = b
-	s.book(b, 1)
+	n, newest := b.Data.Note, s.ring.Older
+	n.Scope, n.Block, n.Newer, n.Older = s, b, &s.ring, newest
+	newest.Newer, s.ring.Older = n, n
 }
 
-func leaveScope(b *Block) {
-	n, s := b.Data.Note, ScopeOf(b)
-	switch {
-	case s == nil:
-		return
-	case n.Newer != nil:
-		n.Newer.Data.Note.Older = n.Older
-	default:
-		s.newest = n.Older
-	}
-	if n.Older != nil {
-		n.Older.Data.Note.Newer = n.Newer
-	}
-	s.book(b, -1)
+func leaveScope(n *ledger.Note) {
+	newer, older := n.Newer, n.Older
+	newer.Older, older.Newer = older, newer
 	n.Scope, n.Newer, n.Older = nil, nil, nil
 }
 
@@ -157,9 +165,11 @@ func (s *Scope) Escape(x Handle) error {
 func (h *Heap) escape(b *Block, to *Scope) {
 	for from := ScopeOf(b); from != to; from = from.Parent {
 		h.emitIfRecording(Escaped, b)
-		leaveScope(b)
+		from.book(b, -1)
+		leaveScope(b.Data.Note)
 		if from.Parent != nil {
 			from.Parent.join(b)
+			from.Parent.book(b, 1)
 		}
 	}
 }
@@ -177,9 +187,9 @@ func (s *Scope) Close() (err error) {
 				err = errors.Join(err, h.freeGrowable(g))
 			}
 		}
-		for next := scope.newest; next != nil; {
-			b := next
-			next = b.Data.Note.Older
+		for next := scope.ring.Older; next.Block != nil; {
+			b := next.Block
+			next = next.Older
 			if b.Data.Flags&ledger.Kept != 0 {
 				h.escape(b, outer)
 			} else if h.debug {

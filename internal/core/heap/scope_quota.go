@@ -115,8 +115,8 @@ func (s *Scope) Blocks(yield func(*Block) bool) {
 				return
 			}
 		}
-		for b := inner.newest; b != nil; b = b.Data.Note.Older {
-			if !yield(b) {
+		for n := inner.ring.Older; n.Block != nil; n = n.Older {
+			if !yield(n.Block) {
 				return
 			}
 		}

@@ -113,8 +113,9 @@ func (e *Entry) Active() bool { return e.State == Live || e.State == Pending }
 type Note struct {
 	Holder       *holders.Holder
 	Unsampled    int64
-	Scope        any    // the owner's
-	Newer, Older *Block // in the scope
+	Scope        any // the owner's
+	Block        *Block
+	Newer, Older *Note // in the ring of a scope
 }
 
 // HolderOf returns the holder of a live block, or nil.

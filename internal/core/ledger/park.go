@@ -19,10 +19,14 @@ const tiny = 32 << 10
 // lists holds the parked blocks of all caches, linked by Entry.chained. Each list has those of one
 // cache and size, and gives way when another cache needs it.
 type lists struct {
-	heads  [numLists]*Block
-	listed [numLists]bool // in used
-	used   [2][]uint16    // those of tiny blocks, and the others
-	salt   uint16         // of the latest cache
+	all  [numLists]list
+	used [2][]uint16 // those with a family: of tiny blocks, and the others
+	salt uint16      // of the latest cache
+}
+
+type list struct {
+	head   *Block
+	family *Cache // kept here so that neither the hit nor the free has to wait for the head to load
 }
 
 func (c *Cache) listOf(size int64) uint64 {
@@ -34,8 +38,8 @@ func (l *Ledger) Parked(c *Cache, size int64) *Block {
 	if size > SmallSize {
 		return nil
 	}
-	if b := l.lists.heads[c.listOf(size)]; b != nil && b.Size() == size && b.Data.Cache.family == c {
-		return b
+	if list := &l.lists.all[c.listOf(size)]; list.family == c {
+		return list.head
 	}
 	return nil
 }
@@ -50,20 +54,19 @@ func (l *Ledger) ParkFor(c, first *Cache) {
 	c.family, c.salt = first, first.salt
 }
 
-func (l *Ledger) park(b *Block) {
-	t, c := &l.lists, b.Data.Cache
-	i := c.listOf(b.Size())
-	head := t.heads[i]
-	switch {
-	case head != nil && head.Data.Cache.family != c.family:
-		l.mergeList(head)
-		head = nil
-	case !t.listed[i]:
-		used := &t.used[min(b.Size()/tiny, 1)]
-		t.listed[i], *used = true, append(*used, uint16(i))
+// takeList gives the list of a block to its cache, and parks it there.
+func (l *Ledger) takeList(list *list, b *Block) {
+	c := b.Data.Cache
+	if list.family == nil {
+		used := &l.lists.used[min(b.Size()/tiny, 1)]
+		*used = append(*used, uint16(c.listOf(b.Size())))
 	}
-	b.Data.State, b.Data.chained, t.heads[i] = parked, head, b
+	l.mergeList(list)
+	list.family = c.family
+	list.push(b)
 }
+
+func (list *list) push(b *Block) { b.Data.State, b.Data.chained, list.head = parked, list.head, b }
 
 // Merge makes all parked blocks free.
 func (l *Ledger) Merge() {
@@ -82,17 +85,18 @@ func (l *Ledger) MergeSome() bool {
 	t := &l.lists
 	used := &t.used[min(len(t.used[1]), 1)]
 	for _, i := range *used {
-		l.mergeList(t.heads[i])
-		t.heads[i], t.listed[i] = nil, false
+		l.mergeList(&t.all[i])
 	}
 	merged := len(*used) > 0
 	*used = (*used)[:0]
 	return merged
 }
 
-func (l *Ledger) mergeList(b *Block) {
-	for next := b; next != nil; b = next {
-		next, b.Data.chained = b.Data.chained, nil
+func (l *Ledger) mergeList(list *list) {
+	for list.head != nil {
+		b := list.head
+		list.head, b.Data.chained = b.Data.chained, nil
 		l.merge(b)
 	}
+	list.family = nil
 }

@@ -12,7 +12,7 @@ import (
 func (l *Ledger) Place(c *Cache, b *Block, size, requested int64, exact bool) *Block {
 	n, kind, flags := c.account.side, c.Kind&1, c.Flags
 	if e := &b.Data; e.State == parked {
-		l.lists.heads[c.listOf(size)], e.chained = e.chained, nil
+		l.lists.all[c.listOf(size)].head, e.chained = e.chained, nil
 	} else {
 		rest := b.Size() - size
 		if (rest < c.leastRest && size > SmallSize || c.Segmented && l.Rules.keepsWhole(b, size, rest)) && !exact {
@@ -129,10 +129,12 @@ func (l *Ledger) Recache(b *Block) {
 	if c.Flags&InPool != 0 {
 		c.account.changeActive(kind, -size)
 	}
-	if l.Parking && c.family != nil && size <= SmallSize {
-		l.park(b)
-	} else {
+	if size > SmallSize || !l.Parking || c.family == nil {
 		l.merge(b)
+	} else if list := &l.lists.all[c.listOf(size)]; list.family == c.family {
+		list.push(b)
+	} else {
+		l.takeList(list, b)
 	}
 }
 
@@ -151,7 +153,11 @@ func (l *Ledger) merge(b *Block) {
 	default:
 		n.splitBytes.add(kind, size)
 		c.account.splitBytes += size
-		n.splits.change(kind, int64(1-neighbours))
+		if neighbours == 0 {
+			n.splits.add(kind, 1)
+		} else {
+			n.splits.sub(kind, int64(neighbours-1))
+		}
 	}
 }
 
