@@ -1,5 +1,7 @@
 package blocks
 
+import "math/bits"
+
 // Addr is an address in a [Space].
 type Addr uint64
 
@@ -13,7 +15,7 @@ type Block[T any] struct {
 	addr            Addr
 	size            int64
 	pool            *Pool[T]  // nil unless free
-	prev, next      *Block[T] // neighbours in the segment
+	prev, next      *Block[T] // neighbours in the segment's ring
 	smaller, larger *Block[T] // neighbours in the size class
 	segment         *Segment[T]
 
@@ -33,43 +35,43 @@ func (b *Block[T]) Size() int64 { return b.size }
 func (b *Block[T]) Pool() *Pool[T] { return b.pool }
 
 // Prev returns the block before b in its segment, or nil.
-func (b *Block[T]) Prev() *Block[T] { return b.prev }
+func (b *Block[T]) Prev() *Block[T] { return b.prev.unlessEdge() }
 
 // Next returns the block after b in its segment, or nil.
-func (b *Block[T]) Next() *Block[T] { return b.next }
+func (b *Block[T]) Next() *Block[T] { return b.next.unlessEdge() }
 
 // Segment returns the segment that b is part of.
 func (b *Block[T]) Segment() *Segment[T] { return b.segment }
 
 // Whole reports whether b is all of its segment.
-func (b *Block[T]) Whole() bool { return b.prev == nil && b.next == nil }
+func (b *Block[T]) Whole() bool { return b.prev == b.next }
+
+func (b *Block[T]) unlessEdge() *Block[T] {
+	if b == nil || b.size == 0 {
+		return nil
+	}
+	return b
+}
 
 func (b *Block[T]) taken() bool { return b.pool == nil && b.segment != nil }
 
 // before reports whether b sorts ahead of the key (size, addr).
 func (b *Block[T]) before(size int64, addr Addr) bool {
-	return b.size < size || b.size == size && b.addr < addr
+	// One wide subtraction, where comparisons would be three branches that are hard to predict.
+	_, borrow := bits.Sub64(uint64(b.addr), uint64(addr), 0)
+	_, borrow = bits.Sub64(uint64(b.size), uint64(size), borrow)
+	return borrow != 0
 }
 
-// unlink takes b out of its segment's list, once a neighbour covers its range.
+// unlink takes b out of its segment's ring, once a neighbour covers its range.
 func (b *Block[T]) unlink() {
-	if b.prev != nil {
-		b.prev.next = b.next
-	} else {
-		b.segment.first = b.next
-	}
-	if b.next != nil {
-		b.next.prev = b.prev
-	}
+	prev, next := b.prev, b.next
+	prev.next, next.prev = next, prev
 }
 
 // linkBefore puts b into the segment of next, just ahead of it.
 func (b *Block[T]) linkBefore(next *Block[T]) {
-	b.segment, b.prev, b.next = next.segment, next.prev, next
-	if b.prev != nil {
-		b.prev.next = b
-	} else {
-		b.segment.first = b
-	}
-	next.prev = b
+	prev := next.prev
+	b.segment, b.prev, b.next = next.segment, prev, next
+	prev.next, next.prev = b, b
 }

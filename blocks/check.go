@@ -20,21 +20,21 @@ func (s *Space[T]) Check() error {
 
 func (s *Segment[T]) check() error {
 	at := s.addr
-	var prev *Block[T]
-	for b := s.first; b != nil; prev, b = b, b.next {
+	prev := s.edge
+	for b := prev.next; b != s.edge; prev, b = b, b.next {
 		switch {
 		case b.addr != at || b.size <= 0:
 			return fmt.Errorf("a block of %d bytes is at %#x, where %#x is next", b.size, b.addr, at)
 		case b.prev != prev || b.segment != s:
 			return fmt.Errorf("block %#x is wrongly linked", b.addr)
-		case b.pool != nil && prev != nil && prev.pool == b.pool:
+		case b.pool != nil && prev.pool == b.pool:
 			return fmt.Errorf("free blocks %#x and %#x are not merged", prev.addr, b.addr)
 		case b.pool != nil && b.pool.first(b.size, b.addr) != b:
 			return fmt.Errorf("free block %#x is missing from its pool", b.addr)
 		}
 		at = b.End()
 	}
-	if end := s.addr + Addr(s.size); at != end {
+	if end := s.addr + Addr(s.size); at != end || s.edge.prev != prev {
 		return fmt.Errorf("its blocks end at %#x, not %#x", at, end)
 	}
 	return nil

@@ -2,7 +2,7 @@
 // among the free ones. It knows no driver, takes no lock and does no I/O.
 //
 // A [Space] holds segments: ranges that came from somewhere else in one piece.
-// Each [Segment] is tiled by a list of blocks. A [Block] is either taken, or
+// Each [Segment] is tiled by a ring of blocks. A [Block] is either taken, or
 // free in one [Pool]. The type parameter is the caller's own record, stored
 // inside each block so that reaching it costs no second lookup.
 //

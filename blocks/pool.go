@@ -124,11 +124,11 @@ func (p *Pool[T]) Put(b *Block[T]) (merged *Block[T], neighbours int) {
 	}
 	prev, next := b.prev, b.next
 	addr, size := b.addr, b.size
-	if prev != nil && prev.pool == p {
+	if prev.pool == p {
 		merged, neighbours = prev, 1
 		addr, size = prev.addr, size+prev.size
 	}
-	if next != nil && next.pool == p {
+	if next.pool == p {
 		if merged != nil {
 			p.withdraw(prev)
 			prev.unlink()

@@ -10,9 +10,11 @@ const treeDegree = 16
 
 // Segment is a range that was added to a [Space] in one piece.
 type Segment[T any] struct {
-	addr  Addr
-	size  int64
-	first *Block[T]
+	addr Addr
+	size int64
+	// edge is a block of no bytes between the last and the first. With it every block has two
+	// neighbours, which spares a split or a merge the tests for the ends.
+	edge *Block[T]
 
 	// Owner is for the caller's own record.
 	Owner any
@@ -25,7 +27,7 @@ func (s *Segment[T]) Addr() Addr { return s.addr }
 func (s *Segment[T]) Size() int64 { return s.size }
 
 // First returns the block at the segment's start.
-func (s *Segment[T]) First() *Block[T] { return s.first }
+func (s *Segment[T]) First() *Block[T] { return s.edge.Next() }
 
 // Space is a set of segments. Make one with [NewSpace].
 type Space[T any] struct {
@@ -53,8 +55,9 @@ func (s *Space[T]) Add(addr Addr, size int64) *Block[T] {
 		return nil
 	}
 	b := s.newBlock()
-	b.addr, b.size, b.prev, b.next = addr, size, nil, nil
-	b.segment = &Segment[T]{addr: addr, size: size, first: b}
+	edge := &Block[T]{prev: b, next: b}
+	b.addr, b.size, b.prev, b.next = addr, size, edge, edge
+	b.segment = &Segment[T]{addr: addr, size: size, edge: edge}
 	s.segments.ReplaceOrInsert(b.segment)
 	return b
 }
@@ -65,7 +68,7 @@ func (s *Space[T]) Remove(b *Block[T]) bool {
 		return false
 	}
 	s.segments.Delete(b.segment)
-	b.segment.first = nil
+	b.unlink()
 	s.recycle(b)
 	return true
 }

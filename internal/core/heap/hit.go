@@ -42,11 +42,14 @@ func (h *Heap) Alloc(size int64, s *Stream, scope *Scope) (Handle, error) {
 		}
 		arena, caches = scope.Arena, h.cachesOf(scope.Arena, s)
 	}
-	kind := arena.KindOf(rounded) & 1
-	c := caches[kind]
-	b := h.ledger.Parked(&c.Cache, rounded)
+	var b *Block
+	c := caches[ledger.Large]
+	if arena.KindOf(rounded) == ledger.Small { // a branch is predicted, where an index would be waited for
+		c = caches[ledger.Small]
+		b = h.ledger.Parked(&c.Cache, rounded)
+	}
 	if b == nil {
-		h.ledger.Searching(kind)
+		h.ledger.Searching(c.Kind)
 		b = c.BestFit(rounded)
 		if b == nil || b.Size() >= h.ledger.Rules.PlainBelow && !h.prefers(c, b, rounded) {
 			var err error

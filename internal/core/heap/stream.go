@@ -248,14 +248,14 @@ func (x Handle) RecordStream(s *Stream) error {
 	if x.block == nil {
 		return nil
 	}
-	defer runtime.KeepAlive(x.block) // or the collector could free it before the use is noted
+	kept := x.block
 	x = x.real()
 	h := heapOf(x.block)
 	s = h.resolve(s)
 	h.mu.lockQuickly()
 	done, err := h.addUse(x, s, false)
 	slow := h.slowAlloc
-	h.mu.Unlock()
+	h.mu.unlockQuickly()
 	if !done {
 		event, noEvent := h.takeEvent()
 		h.mu.Lock()
@@ -264,9 +264,11 @@ func (x Handle) RecordStream(s *Stream) error {
 		err = cmp.Or(err, wrap(noEvent))
 		h.mu.Unlock()
 	}
-	if slow {
-		h.FlushIfDue()
+	runtime.KeepAlive(kept) // or the collector could free it before the use is noted
+	if !slow {
+		return err
 	}
+	h.FlushIfDue()
 	return h.checkIfDebugging(err)
 }
 
@@ -274,7 +276,7 @@ func (x Handle) RecordStream(s *Stream) error {
 func (h *Heap) addUse(x Handle, s *Stream, evenWithoutEvent bool) (done bool, err error) {
 	r := &x.block.Data
 	switch {
-	case s.heap == h && !x.live():
+	case s.heap == h && r.Serial != x.serial && !x.live(): // the first test saves the call
 		return true, x.errStale()
 	case s.heap != h || s.Retired():
 		return true, h.checkStream(s)
