@@ -4,6 +4,7 @@ package cudaext_test
 
 import (
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 	"unsafe"
@@ -108,7 +109,11 @@ func TestFailedPushPopsNothing(t *testing.T) {
 	before := mock.Calls("cuCtxPopCurrent")
 	for _, name := range []string{"cuCtxGetCurrent", "cuCtxPushCurrent"} {
 		mock.Fail(name, 0, int32(cudaext.ErrUnknown))
-		wantErr(t, name, dev.Synchronize(), cudaext.ErrUnknown)
+		err := dev.Synchronize()
+		wantErr(t, name, err, cudaext.ErrUnknown)
+		if err != nil && !strings.HasPrefix(err.Error(), name) {
+			t.Errorf("%q does not name %s", err, name)
+		}
 	}
 	if n := mock.Calls("cuCtxPopCurrent") - before; n != 0 {
 		t.Errorf("%d pops, want none", n)
