@@ -20,6 +20,7 @@ func init() {
 	bridge.SharePages = func(a any, peer cudaext.Device) error { return a.(*Allocator).heap.SharePages(peer) }
 	bridge.PagesMoved = func(a any) int64 { return a.(*Allocator).heap.PagesMoved() }
 	bridge.Placement = func(buffer any) (heap.Placement, error) { return buffer.(Buffer).x.Placement() }
+	bridge.ExportPage = func(buffer any, at cudaext.Ptr) (heap.ExportedPage, error) { return buffer.(Buffer).x.ExportPage(at) }
 	bridge.StreamHandles = func(a any) map[int64]cudaext.Stream {
 		handles := map[int64]cudaext.Stream{}
 		a.(*Allocator).heap.Read(func(v heap.View) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
+	"github.com/cualloc/cualloc/internal/bridge"
 	"github.com/cualloc/cualloc/internal/mockcuda"
 	"github.com/cualloc/cualloc/internal/testenv"
 )
@@ -179,4 +180,34 @@ func TestTwoProcessesShareBuffersOnAGPU(t *testing.T) {
 	}
 	shareBetweenProcesses(t)
 	must(t, dev.Close())
+}
+
+func TestOnlyThePagesOfALiveBufferAreExported(t *testing.T) {
+	if !testenv.InChild(t) {
+		return
+	}
+	mockcuda.Load(t)
+	r := rigOnDriver(t)
+	pool := r.pool(allocator.Pages)
+	r.shareable(pool, 3*mib)
+	buf := r.shareable(pool, 45*mib)
+	at, end := buf.Ptr(), buf.Ptr()+cudaext.Ptr(buf.Len())
+	for at < end {
+		page, err := bridge.ExportPage(buf, at)
+		must(t, err)
+		must(t, page.File.Close())
+		if page.Start > at || at != buf.Ptr() && page.Start != at || page.Start+cudaext.Ptr(page.Size) <= at {
+			t.Fatalf("got %+v at %#x", page, at)
+		}
+		at = page.Start + cudaext.Ptr(page.Size)
+	}
+	plain := r.alloc(512, legacy)
+	simulated := newRig(t, 64*mib, "expandable_segments:True").alloc(512, legacy)
+	for at, buf := range map[cudaext.Ptr]allocator.Buffer{buf.Ptr() - 1: buf, end: buf, plain.Ptr(): plain, simulated.Ptr(): simulated} {
+		_, err := bridge.ExportPage(buf, at)
+		wantErr(t, err, errors.ErrUnsupported)
+	}
+	r.free(buf)
+	_, err := bridge.ExportPage(buf, end-1)
+	wantErr(t, err, allocator.ErrNotLive)
 }

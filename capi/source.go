@@ -31,17 +31,13 @@ type source struct {
 	ownIDs [256]atomic.Uint64
 	relay  relay
 
-	// sent returns the pool for what PyTorch sends to other processes, which the first call makes.
-	sent func() (*allocator.Pool, error)
-
 	traceMu   sync.Mutex
 	traceFile *os.File // of cualloc_start_trace
 }
 
 func newSource(a *allocator.Allocator, scope *allocator.Scope) *source {
 	C.cualloc_note_device(C.bool(a.Device().Info().Simulated))
-	sent := sync.OnceValues(func() (*allocator.Pool, error) { return a.NewPool("sent to other processes", allocator.Segments) })
-	return &source{allocator: a, scope: scope, ordinal: a.Device().Info().Ordinal, sent: sent}
+	return &source{allocator: a, scope: scope, ordinal: a.Device().Info().Ordinal}
 }
 
 func (s *source) alloc(size uint64, on callerStream) (allocator.Buffer, error) {

@@ -14,7 +14,6 @@ import (
 	"unsafe"
 
 	"github.com/cualloc/cualloc/allocator"
-	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/bridge"
 	"github.com/cualloc/cualloc/internal/settings"
 )
@@ -105,23 +104,6 @@ func configure(a *allocator.Allocator, conf string, named *settings.Config) erro
 		return err
 	}
 	return a.Configure(conf + "," + settings.KeyPolicy + ":auto")
-}
-
-//export cuallocGoTorchMallocPlain
-func cuallocGoTorchMallocPlain(device C.int, size C.int64_t, handle C.uintptr_t, id C.uint64_t) C.uintptr_t {
-	var buf allocator.Buffer
-	onDevice(device, func(s *source) error {
-		pool, err := s.sent()
-		if err != nil {
-			return err
-		}
-		stream, err := s.resolve(callerStream{cudaext.Stream(handle), uint64(id)})
-		if err == nil {
-			buf, err = pool.Alloc(int64(size), stream)
-		}
-		return err
-	})
-	return C.uintptr_t(buf.Ptr())
 }
 
 //export cuallocGoTorchShareLimit

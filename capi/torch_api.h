@@ -1,5 +1,5 @@
 /* What PyTorch's shim needs from libcualloc. It is no public interface, and changes with
- * CUALLOC_TORCH_API_VERSION. The Python package has a copy, since it is installed without capi.
+ * CUALLOC_TORCH_API_VERSION. The Python package has a link to it.
  *
  * A function of type int returns a status of cualloc.h. None opens a device unless it says so. */
 #ifndef CUALLOC_TORCH_API_H
@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define CUALLOC_TORCH_API_VERSION 1
+#define CUALLOC_TORCH_API_VERSION 2
 
 typedef struct {
   int64_t current, peak, allocated, freed;
@@ -84,12 +84,11 @@ typedef struct {
   int (*device)(int device, cualloc_torch_device *out);
   /* Opens the device, and gives the largest size that an allocation would get. */
   int (*available)(int device, void *stream, int64_t *out);
-  /* Is malloc for memory that another process can open, which pages are not. */
-  void *(*malloc_plain)(size_t size, int device, void *stream);
   int (*counters)(int device, bool then_reset_peaks, cualloc_torch_counters *out);
   int (*placement)(int device, void *ptr, cualloc_torch_placement *out);
   int (*label)(int device, void *ptr, const char *label);
-  /* These two give memory for free(). */
+  /* These give memory for free(). The offset is the buffer's within the pages that the handle names. */
+  int (*share_pages)(int device, void *ptr, char **handle, ptrdiff_t *offset);
   int (*holders)(int device, char **lines);
   int (*snapshot)(int device, cualloc_torch_record **records, size_t *count);
 } cualloc_torch_api;

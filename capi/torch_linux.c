@@ -25,9 +25,8 @@ static int available(int device, void *stream, int64_t *out) {
   return STATUS_OF(cuallocGoTorchAvailable(device, (uintptr_t)stream, cualloc_identify(stream), out));
 }
 
-static void *malloc_plain(size_t size, int device, void *stream) {
-  if (!cualloc_begin()) return NULL;
-  return (void *)cuallocGoTorchMallocPlain(device, size, (uintptr_t)stream, cualloc_identify(stream));
+static int share_pages(int device, void *ptr, char **handle, ptrdiff_t *offset) {
+  return STATUS_OF(cuallocGoTorchSharePages(device, (uintptr_t)ptr, handle, offset));
 }
 
 static int counters(int device, bool then_reset_peaks, cualloc_torch_counters *out) {
@@ -60,7 +59,7 @@ const cualloc_torch_api cualloc_torch_functions = {
     .share_limit = share_limit,
     .device = describe,
     .available = available,
-    .malloc_plain = malloc_plain,
+    .share_pages = share_pages,
     .counters = counters,
     .placement = placement,
     .label = label,

@@ -28,12 +28,6 @@ func read(t *testing.T, patterns ...string) (text string) {
 	return text
 }
 
-func TestTheShimHasThePresentHeader(t *testing.T) {
-	if read(t, "torch_api.h") != read(t, "../python/cualloc_torch/torch_api.h") {
-		t.Error("copy torch_api.h to python/cualloc_torch, and raise its version if a release had the old one")
-	}
-}
-
 func TestEachPhraseForPythonIsStillInADiagnosis(t *testing.T) {
 	sources := read(t, "../internal/oom/*.go", "../internal/track/holders/*.go", "../internal/core/*/*.go")
 	for i := 0; i < len(pythonWords); i += 2 {

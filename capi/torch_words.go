@@ -20,11 +20,6 @@ var pythonWords = []string{
 	"Close the pool of a graph", "Delete a graph",
 	"until their pools are closed", "until those are destroyed",
 	"only a plain Alloc overflows, outside pools and captures", "nothing overflows in pools and captures",
-	// The only pool is that of the tensors that were sent.
-	"Create this pool with allocator.Pages, whose idle memory can move. No setting changes a pool's policy.",
-	"A tensor that is sent to another process needs a segment. Send a smaller one, or a CPU tensor.",
-	"Pools of Segments hold", "The segments of sent tensors hold",
-	"Create them with allocator.Pages, which can give it up.", "Delete those tensors in every process.",
 	"Allocate from the pool that has the idle memory, free the", "Delete the",
 	"Free some buffers", "Delete some tensors",
 	"buffers", "tensors",

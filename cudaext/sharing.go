@@ -120,7 +120,7 @@ func (g gpuInner) PageSharing(page Page) (exportable, rdmaCapable bool, err erro
 	return properties.handleTypes&handleTypePosix != 0, properties.rdmaCapable != 0, err
 }
 
-// ExportPage lets the self-test export a page as other libraries do.
+// ExportPage returns a file by which another process can map the page.
 func (g gpuInner) ExportPage(page Page) (*os.File, error) {
 	var descriptor int32
 	err := g.device.call(cuMemExportToShareableHandle, uintptr(unsafe.Pointer(&descriptor)), uintptr(page), handleTypePosix, 0)

@@ -44,6 +44,9 @@ var (
 	// Placement returns where a live buffer lies.
 	Placement func(buffer any) (heap.Placement, error)
 
+	// ExportPage exports the page behind an address in a live buffer.
+	ExportPage func(buffer any, at cudaext.Ptr) (heap.ExportedPage, error)
+
 	// StreamHandles maps the ids that a snapshot gives the open streams to their handles.
 	StreamHandles func(a any) map[int64]cudaext.Stream
 

@@ -25,7 +25,7 @@
 //     same source. The PTX, cubin or fatbin only supplies their names, and must suit
 //     the card; a fatbin's compressed parts are not supported. Of the memory that a
 //     kernel touches, the mock knows only where its pointer arguments point.
-//   - Another process of the same user can open an exported allocation. Each
+//   - Another process of the same user can open an exported allocation or page. Each
 //     process has queues of its own, and is charged only for what it allocated.
 //   - What a real driver need not notice is a violation: freeing or unmapping
 //     memory that pending work uses or another process has open, or using a dead

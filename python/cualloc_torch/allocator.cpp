@@ -159,8 +159,8 @@ struct Common : cca::CUDAAllocator {
     native->enablePeerAccess(device, peer);
   }
   cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device, size_t size, cudaStream_t stream, bool peers) override {
-    // Without peer access, only this call can copy pages.
-    if (!peers && to_device != from_device && (library::counters(to_device).has_pages || library::counters(from_device).has_pages)) {
+    // Without peer access, only this call can copy pages, which may also be another process's. A capture may refuse it.
+    if (!peers && to_device != from_device && (!pools::capturing() || library::counters(to_device).has_pages || library::counters(from_device).has_pages)) {
       return cudaMemcpyPeerAsync(to, to_device, from, from_device, size, stream);
     }
     return native->memcpyAsync(to, to_device, from, from_device, size, stream, peers);
@@ -208,14 +208,6 @@ void cualloc_shim_configure(const char *conf) {
 
 void cualloc_shim_overflow(int device, cualloc_torch_stat *bytes) {
   shim::for_python([&] { *bytes = shim::counters::overflow(device); });
-}
-
-int cualloc_shim_has_pages() { return shim::sending::has_pages(); }
-
-void cualloc_shim_note_export(const void *ptr) { shim::buffers::note_export(ptr); }
-
-void cualloc_shim_prepare_to_send(c10::StorageImpl *storage) {
-  shim::for_python([&] { shim::sending::prepare(*storage); });
 }
 }
 #pragma GCC visibility pop

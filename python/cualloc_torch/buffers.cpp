@@ -33,12 +33,20 @@ std::optional<Buffer> take(const void *ptr) {
 
 bool wants_label(Device device) { return history::on || settings::records_stacks(device); }
 
-void *allocate_with(decltype(library::api.malloc) function, size_t size, Device device, cudaStream_t stream) {
+}  // namespace
+
+void *allocate(size_t size, Device device, cudaStream_t stream) {
+  if (size == 0) return nullptr;
+  TORCH_CHECK(device < library::device_count, "Allocator not initialized for device ", int{device}, ": did you call init?");
+  if (pools::active && pools::wants(device, stream)) return shortage::allocate_natively(size, device, stream);
+  if (deferred::any) deferred::flush();
+  if (sending::any) sending::reclaim_for(size);
+
   counters::use(Side::kOurs);
-  void *ptr = function(size, device, stream);
+  void *ptr = library::api.malloc(size, device, stream);
   if (!ptr) return shortage::borrow_or_throw(size, device, stream);
 
-  Buffer buffer{device, false, wants_label(device), pools::latest_capture, stream, nullptr};
+  Buffer buffer{device, wants_label(device), stream, nullptr};
   if (history::on) buffer.context = history::note_allocation(device, ptr);
   if (buffer.labelled) history::label(device, ptr);
   {
@@ -49,20 +57,6 @@ void *allocate_with(decltype(library::api.malloc) function, size_t size, Device 
   if (auto *tracer = c10::impl::GPUTrace::get_trace()) (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, reinterpret_cast<uintptr_t>(ptr));
   return ptr;
 }
-
-}  // namespace
-
-void *allocate(size_t size, Device device, cudaStream_t stream) {
-  if (size == 0) return nullptr;
-  TORCH_CHECK(device < library::device_count, "Allocator not initialized for device ", int{device}, ": did you call init?");
-  if (pools::active && pools::wants(device, stream)) return shortage::allocate_natively(size, device, stream);
-  if (deferred::any) deferred::flush();
-  if (sending::any) sending::reclaim_for(size);
-
-  return allocate_with(library::api.malloc, size, device, stream);
-}
-
-void *allocate_plain(size_t size, Device device, cudaStream_t stream) { return allocate_with(library::api.malloc_plain, size, device, stream); }
 
 void release(void *ptr) {
   if (!ptr || (sending::any && NativeCall::postpone(ptr))) return;
@@ -97,11 +91,6 @@ void record_stream(const c10::DataPtr &data, c10::cuda::CUDAStream stream) {
     c10::DeviceGuard guard(stream.device());  // a default stream's handle does not say whose it is
     library::api.record_stream(ptr, stream.stream());
   });
-}
-
-void note_export(const void *ptr) {
-  std::lock_guard lock(mutex);
-  if (auto entry = table.find(ptr); entry != table.end()) entry->second.exported = true;
 }
 
 void label_the_rest() {

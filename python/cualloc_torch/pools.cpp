@@ -12,7 +12,6 @@ using Key = std::pair<Device, PoolId>;
 struct Pool {
   int users = 0;
   bool lent = false;
-  uint32_t latest_capture = 0;
 };
 
 struct Capture {
@@ -56,13 +55,9 @@ bool begin(Device device, PoolId id, const Filter &filter) {
   bool for_graph = stream && !filter(stream);
   std::lock_guard lock(state.mutex);
   poll_captures();
-  Pool &pool = state.pools[{device, id}];
-  pool.users++;
+  state.pools[{device, id}].users++;
   state.filters.emplace(Key{device, id}, filter);
-  if (for_graph) {
-    pool.latest_capture = ++latest_capture;
-    state.captures.push_back({{device, id}, stream});
-  }
+  if (for_graph) state.captures.push_back({{device, id}, stream});
   active = true;
   return for_graph;
 }
@@ -110,13 +105,6 @@ bool wants(Device device, cudaStream_t stream) {
   // During a capture it takes those of other threads too: it knows which calls would ruin one.
   return poll_captures() ||
          std::any_of(state.filters.begin(), state.filters.end(), [&](auto &filter) { return filter.first.first == device && filter.second(stream); });
-}
-
-uint32_t latest_capture_of_a_live_graph() {
-  std::lock_guard lock(state.mutex);
-  uint32_t latest = 0;
-  for (auto &[key, pool] : state.pools) latest = std::max(latest, pool.latest_capture);
-  return latest;
 }
 
 }  // namespace shim::pools

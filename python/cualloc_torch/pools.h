@@ -28,8 +28,4 @@ bool any_lent(Device device);
 bool capturing();
 bool wants(Device device, cudaStream_t stream);
 
-// Captures are numbered from 1 as they begin.
-inline std::atomic<uint32_t> latest_capture;
-uint32_t latest_capture_of_a_live_graph();
-
 }  // namespace shim::pools

@@ -1,8 +1,6 @@
-// Tensors that go to other processes. The handles are PyTorch's own, so the receiver needs no cualloc,
-// and PyTorch's count of references keeps the memory.
+// Tensors that go to other processes. None moves, and PyTorch's count of references keeps the memory.
+// A segment's handle is PyTorch's own. That of pages is for _receiving.py.
 #pragma once
-
-#include <c10/core/StorageImpl.h>
 
 #include "library.h"
 
@@ -10,12 +8,6 @@ namespace shim::sending {
 
 // Whether a tensor has been sent.
 inline std::atomic<bool> any;
-
-// Whether any device has pages. It is false in a forked child, which can send nothing.
-bool has_pages() noexcept;
-
-// Pages have no handle, so this moves a storage that lies on them to a plain segment.
-void prepare(c10::StorageImpl &storage);
 
 cca::ShareableHandle share(void *ptr);
 

@@ -1,8 +1,10 @@
 """Tensors that other processes and other devices use."""
 
 import ctypes
+import json
+import os
+import resource
 import unittest
-from multiprocessing.pool import ThreadPool
 
 import torch
 import torch.multiprocessing as mp
@@ -22,51 +24,94 @@ def serve(connection, install):
         elif command == "write":
             held[-1].copy_(torch.full(held[-1].shape, 9.0))
             torch.cuda.synchronize()
+        elif command == "cross":
+            held.append(held[-1].to("cuda:1"))
         elif command == "drop":
             held.clear()
         del command
-        connection.send([first(tensor) for tensor in held])
+        connection.send([(first(tensor), first(tensor[-1:])) for tensor in held])
+    check.assertEqual(ctypes.CDLL("libcuda.so.1").mockTakeViolations(ctypes.create_string_buffer(1), 1), 0)
 
 
-def send_and_free(pages, receiver_installs):
+def start_receiver(install):
+    """Installs cualloc here, and returns a function that gives another process a command."""
     # Forked before CUDA's first use, which saves importing PyTorch again.
     ours, theirs = mp.Pipe()
-    receiver = mp.get_context("fork").Process(target=serve, args=(theirs, receiver_installs), daemon=True)
+    receiver = mp.get_context("fork").Process(target=serve, args=(theirs, install), daemon=True)
     receiver.start()
     theirs.close()
+    cualloc_torch.install()
 
     def ask(command):
         ours.send(command)
-        return ours.recv()
+        if command != "end":
+            return ours.recv()
+        receiver.join()
+        check.assertEqual(receiver.exitcode, 0)
 
-    cualloc_torch.install()
+    return ask
+
+
+def send_and_free(pages, receiver_installs):
+    ask = start_receiver(receiver_installs)
     if pages:
         change_to_pages()
     neighbour, large, small = filled(0), filled(1, 25 * MIB), torch.arange(8.0).cuda()
     view = small[4:]
     check.assertEqual(on_pages(small), pages)
-    check.assertEqual(ask(large), [1])
-    check.assertEqual(ask(view), [1, 4])
-    check.assertEqual(ask(small), [1, 4, 0])
-    check.assertEqual(ask("write"), [1, 9, 9])
+    check.assertEqual(ask(large), [(1, 1)])
+    check.assertEqual(ask(view), [(1, 1), (4, 7)])
+    check.assertEqual(ask(small), [(1, 1), (4, 7), (0, 7)])
+    check.assertEqual(ask("write"), [(1, 1), (9, 9), (9, 9)])
     check.assertEqual((first(small), first(view), first(neighbour)), (9, 9, 0))
     large.copy_(torch.full(large.shape, 2.0))
     del large, small, view
 
+    torch.cuda.empty_cache()
     later = filled(3, 25 * MIB), filled(3)
-    check.assertEqual(ask("read"), [2, 9, 9])
+    check.assertEqual(ask("read"), [(2, 2), (9, 9), (9, 9)])
     check.assertEqual(torch.cuda.memory_allocated(), 200 * MIB + 3 * 512)
     del later
     ask("drop")
     check.assertEqual(empty(480).numel(), 480 * MIB)  # which needs the memory of those that were sent
     check.assertEqual(torch.cuda.memory_allocated(), 512)
-    ours.send("end")
-    receiver.join()
-    check.assertEqual(receiver.exitcode, 0)
+    ask("end")
 
 
-def receive(_rank, tensor):
-    check.assertEqual(tensor.cpu().tolist(), [0, 1, 2, 3])
+def send_in_place(receiver_installs):
+    ask = start_receiver(receiver_installs)
+    change_to_pages()
+    tensor, source = filled(1, 10 * MIB), filled(3, 10 * MIB)
+    address, view, graph = tensor.data_ptr(), torch.from_dlpack(tensor), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        tensor.copy_(source)
+    reserved = torch.cuda.memory_reserved()
+    check.assertEqual(ask(tensor), [(1, 1)])
+    check.assertEqual((tensor.data_ptr(), on_pages(tensor), torch.cuda.memory_reserved()), (address, True, reserved))
+
+    two = ctypes.c_float(2)
+    check.assertEqual(ctypes.CDLL("libcudart.so.12").cudaMemcpy(ctypes.c_void_p(address), ctypes.byref(two), 4, 1), 0)
+    check.assertEqual(ask("read"), [(2, 1)])
+    graph.replay()
+    torch.cuda.synchronize()
+    check.assertEqual(ask("read"), [(3, 3)])
+    ask("write")
+    check.assertEqual(first(view), 9)
+    check.assertEqual(ask("cross"), [(9, 9), (9, 9)])
+    ask("end")
+
+
+def send_more_pages_than_open_files():
+    ask = start_receiver(False)
+    tensor = empty(400)  # there is no room for a copy either
+    tensor[:1], tensor[-1:] = torch.tensor([1], dtype=torch.uint8), torch.tensor([2], dtype=torch.uint8)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 100,) * 2)
+    check.assertEqual(ask(tensor), [(1, 2)])
+    ask("end")
+
+
+def receive(_rank, *tensors):
+    check.assertEqual([tensor.cpu().tolist() for tensor in tensors], [[0, 1, 2, 3]] * 2)
 
 
 def copy_between_devices(pages):
@@ -86,36 +131,44 @@ class Processes(unittest.TestCase):
                 run(send_and_free, pages, pages, install=False)
         run(send_and_free, True, False, install=False, PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
 
-    @case
-    def test_a_queue_moves_a_tensor_before_put_returns():
-        """Its own thread would do so while the caller writes."""
-        change_to_pages()
-        layer, unsent = torch.nn.Linear(8, 8).cuda(), filled(1)
-        queue = mp.get_context("fork").Queue()
-        queue._start_thread = lambda: None
-        queue.put({"pipe": mp.Pipe(), "event": torch.cuda.Event(), "host": torch.ones(2), "calls": [layer.forward]})
-        check.assertEqual([on_pages(tensor) for tensor in (layer.weight, layer.bias, unsent)], [False, False, True])
+    def test_a_tensor_on_pages_keeps_its_address(self):
+        for installs, peers in (False, "1"), (True, "0"):
+            with self.subTest(receiver_installs=installs, peers=peers):
+                run(send_in_place, installs, install=False, MOCKCUDA_PEER_ACCESS=peers)
 
-    @case
-    def test_a_pool_of_processes_moves_a_tensor_and_one_of_threads_does_not():
-        with mp.get_context("fork").Pool(1) as processes, ThreadPool(1) as threads:
-            change_to_pages()
-            sent, kept = filled(1), filled(2)
-            result = processes.apply_async(first, (sent,))
-            check.assertFalse(on_pages(sent))
-            check.assertEqual((result.get(60), threads.apply(first, (kept,)), on_pages(kept)), (1, 2, True))
+    def test_pages_are_exported_one_at_a_time(self):
+        run(send_more_pages_than_open_files, install=False, conf="expandable_segments:True,page_size:2MiB")
 
     @case
     def test_spawn():
-        mp.spawn(receive, (torch.arange(4.0).cuda(),))
-
-    @case
-    def test_a_tensor_with_no_room_to_move_stays():
+        plain = torch.arange(4.0).cuda()
         change_to_pages()
-        tensor = empty(300)
-        with check.assertRaisesRegex(torch.OutOfMemoryError, "expandable_segments:False"):
+        tensors = plain, torch.arange(4.0).repeat(8 * MIB).cuda()[:4]
+        check.assertEqual([on_pages(tensor) for tensor in tensors], [False, True])
+        mp.spawn(receive, tensors)
+
+    @case(MOCKCUDA_EXPORT="0")
+    def test_a_driver_that_cannot_export_pages():
+        change_to_pages()
+        tensor = filled(1)
+        with check.assertRaisesRegex(RuntimeError, "cannot be sent.*expandable_segments:False"):
             tensor.untyped_storage()._share_cuda_()
-        check.assertTrue(on_pages(tensor))
+        del tensor
+        check.assertEqual(torch.cuda.memory_allocated(), 0)
+
+    @case(conf="expandable_segments:True")
+    def test_pages_that_cannot_be_opened():
+        tensor = empty(4)
+        for key, cause in ("Socket", "refused"), ("Secret", "no file"), ("Buffer", "live"), ("End", "no page"):
+            device, handle, *rest = tensor.untyped_storage()._share_cuda_()
+            words, brace, fields = handle.partition(b"{")
+            pages = json.loads(brace + fields)
+            pages[key] += "x" if isinstance(pages[key], str) else 2 * MIB
+            with check.assertRaisesRegex(RuntimeError, f"{cause}.*expandable_segments:False"):
+                torch.UntypedStorage._new_shared_cuda(device, words + json.dumps(pages).encode(), *rest)
+        del tensor
+        torch.cuda.ipc_collect()
+        check.assertEqual(torch.cuda.memory_allocated(), 0)
 
     @case
     def test_a_pool_that_misses_frees_what_was_sent():
@@ -128,22 +181,6 @@ class Processes(unittest.TestCase):
         with torch.cuda.use_mem_pool(pool):
             kept = empty(1)
         check.assertEqual(torch.cuda.memory_allocated(), kept.numel())
-
-    @case
-    def test_a_tensor_whose_address_is_known_does_not_move():
-        change_to_pages()
-        graph, static = torch.cuda.CUDAGraph(), filled(1)
-        with torch.cuda.graph(graph):
-            out = static.clone()
-        exported = [filled(1) for _ in range(3)]
-        aliases = torch.from_dlpack(exported[0]), torch.to_dlpack(exported[1]), exported[2][1:].__cuda_array_interface__
-        for tensor in static, *exported:
-            with check.assertRaisesRegex(RuntimeError, "cannot move.*expandable_segments:False"):
-                tensor.untyped_storage()._share_cuda_()
-            tensor.clone().untyped_storage()._share_cuda_()
-        del graph, out, aliases
-        static.untyped_storage()._share_cuda_()
-        check.assertEqual(first(static), 1)
 
     @case(conf="host_overflow:1GiB")
     def test_overflow_cannot_be_sent():

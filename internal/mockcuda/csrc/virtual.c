@@ -1,7 +1,9 @@
 // Virtual memory. Pages are ranges of one sparse file, so two mappings of a
-// page really share their bytes.
+// page really share their bytes. An exported page is that file, open at the page's
+// offset. An importer locks the range, by which the exporter notices an early release.
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -10,6 +12,8 @@
 #include "mock.h"
 
 #define RESERVED_FLAGS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+// Before each page in the file is room for a copy of its struct page, which an importer reads.
+#define HEADER getpagesize()
 
 struct page {
   off_t offset;
@@ -17,7 +21,8 @@ struct page {
   CUdevice device;
   CUmemAllocationProp properties;
   long holds;  // its handle and its mappings
-  bool poisoned;
+  bool poisoned, exported, imported;
+  int file;  // if imported, it is closed with the handle, and the mappings keep its lock
 };
 
 struct reservation {
@@ -54,11 +59,27 @@ static CUresult find_page(CUmemGenericAllocationHandle handle, struct page **out
   return *out ? CUDA_SUCCESS : violation(CUDA_ERROR_INVALID_VALUE, "used a page handle that does not exist");
 }
 
+static struct flock lock_on(const struct page *page, short type) {
+  return (struct flock){.l_type = type, .l_start = page->offset, .l_len = page->size};
+}
+
 static void release_page(struct page *page) {
   if (--page->holds) return;
-  if (fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, page->offset, page->size) != 0) abort();
-  find_device(page->device)->charged -= page->size;
+  if (!page->imported) {
+    struct flock lock = lock_on(page, F_WRLCK);
+    if (page->exported && fcntl(file, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK)
+      violation(CUDA_ERROR_ILLEGAL_STATE, "released a page that another process has mapped");
+    if (fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, page->offset - HEADER, page->size + HEADER) != 0) abort();
+    find_device(page->device)->charged -= page->size;
+  }
   free(page);
+}
+
+// The result has an offset and locks of its own.
+static int reopen(int descriptor) {
+  char path[32];
+  snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+  return open(path, O_RDWR | O_CLOEXEC);
 }
 
 static bool is_reserved(CUdeviceptr start, size_t size) {
@@ -121,9 +142,10 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t size, const CUmem
   VALID(out && whole_pages(0, size) && flags == 0);
   TRY(charge(find_device(properties->location.id), size));
   if (file < 0) file = memfd_create("mockcuda", MFD_CLOEXEC);
+  file_size += HEADER;
   if (ftruncate(file, file_size + size) != 0) abort();
   struct page *page = zeroed(sizeof *page);
-  *page = (struct page){.offset = file_size, .size = size, .device = properties->location.id, .holds = 1};
+  *page = (struct page){.offset = file_size, .size = size, .device = properties->location.id, .holds = 1, .file = file};
   page->properties = *properties;
   file_size += size;
   *out = table_add(&pages, page);
@@ -136,6 +158,7 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   struct page *page;
   TRY(find_page(handle, &page));
   table_remove(&pages, handle);
+  if (page->imported) close(page->file);
   release_page(page);
   return CUDA_SUCCESS;
 }
@@ -149,15 +172,34 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *out, CUmemG
   return CUDA_SUCCESS;
 }
 
-// The descriptor can only be closed: nothing here imports it.
 CUresult cuMemExportToShareableHandle(void *out, CUmemGenericAllocationHandle handle, CUmemAllocationHandleType type,
                                       unsigned long long flags) {
   ENTER(NEEDS_CONTEXT);
   struct page *page;
   TRY(find_page(handle, &page));
   VALID(out && type != CU_MEM_HANDLE_TYPE_NONE && type == page->properties.requestedHandleTypes && flags == 0);
-  *(int *)out = fcntl(file, F_DUPFD_CLOEXEC, 0);
-  return *(int *)out < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
+  VALID(!page->imported);
+  int descriptor = *(int *)out = reopen(file);
+  REQUIRE(descriptor >= 0, CUDA_ERROR_OPERATING_SYSTEM);
+  page->exported = true;
+  if (pwrite(file, page, sizeof *page, page->offset - HEADER) < 0 || lseek(descriptor, page->offset, SEEK_SET) < 0) abort();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *out, void *shared, CUmemAllocationHandleType type) {
+  ENTER(NEEDS_CONTEXT);
+  int descriptor = (intptr_t)shared;
+  off_t offset = lseek(descriptor, 0, SEEK_CUR);
+  struct page page;
+  VALID(out && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+  VALID(pread(descriptor, &page, sizeof page, offset - HEADER) == sizeof page && page.offset == offset);
+  page.holds = 1;
+  page.imported = page.poisoned = true;
+  page.file = reopen(descriptor);
+  struct flock lock = lock_on(&page, F_RDLCK);
+  REQUIRE(page.file >= 0 && fcntl(page.file, F_OFD_SETLK, &lock) == 0, CUDA_ERROR_OPERATING_SYSTEM);
+  *out = table_add(&pages, memcpy(zeroed(sizeof page), &page, sizeof page));
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemMap(CUdeviceptr start, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
@@ -168,7 +210,7 @@ CUresult cuMemMap(CUdeviceptr start, size_t size, size_t offset, CUmemGenericAll
   TRY(find_page(handle, &page));
   VALID(whole_pages(start, size) && size == page->size && offset == 0 && flags == 0);
   VALID(is_reserved(start, size) && range_is_empty(start, size));
-  REQUIRE(mmap((void *)start, size, PROT_NONE, MAP_SHARED | MAP_FIXED, file, page->offset) != MAP_FAILED,
+  REQUIRE(mmap((void *)start, size, PROT_NONE, MAP_SHARED | MAP_FIXED, page->file, page->offset) != MAP_FAILED,
           CUDA_ERROR_OUT_OF_MEMORY);
   page->holds++;
   region_add((struct region){.start = start, .size = size, .device = page->device, .page = page});
