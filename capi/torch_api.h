@@ -20,7 +20,8 @@ typedef struct {
   cualloc_torch_stat allocation[3], segment[3], active[3], inactive_split[3];
   cualloc_torch_stat allocated_bytes[3], reserved_bytes[3], active_bytes[3], inactive_split_bytes[3], requested_bytes[3];
   cualloc_torch_stat oversize_allocations, oversize_segments, overflow_bytes;
-  int64_t num_alloc_retries, num_sync_all_streams, num_device_alloc, num_device_free, max_split_size;
+  int64_t num_alloc_retries, num_sync_all_streams, num_device_alloc, num_device_free;
+  int64_t max_split_size; /* 0 unless CUALLOC_CONF sets it, which PyTorch does not read */
   bool has_pages;
 } cualloc_torch_counters;
 

@@ -50,7 +50,7 @@ func cuallocGoTorchAvailable(device C.int, handle C.uintptr_t, id C.uint64_t, ou
 
 //export cuallocGoTorchCounters
 func cuallocGoTorchCounters(device C.int, thenResetPeaks C.bool, out *C.cualloc_torch_counters) {
-	*out = C.cualloc_torch_counters{max_split_size: -1}
+	*out = C.cualloc_torch_counters{}
 	ifInUse(device, func(s *source) error {
 		all := s.allocator.Stats()
 		if thenResetPeaks {
@@ -65,7 +65,10 @@ func cuallocGoTorchCounters(device C.int, thenResetPeaks C.bool, out *C.cualloc_
 			overflow_bytes:    stat(all.Overflow.AllocatedBytes),
 			num_alloc_retries: C.int64_t(all.Retries), num_sync_all_streams: C.int64_t(all.SyncAllStreams),
 			num_device_alloc: C.int64_t(all.DeviceAllocs), num_device_free: C.int64_t(all.DeviceFrees),
-			max_split_size: C.int64_t(all.MaxSplitSize), has_pages: all.Pages.Created > all.Pages.Released,
+			has_pages: all.Pages.Created > all.Pages.Released,
+		}
+		if bridge.Settings(s.allocator).Get("max_split_size_mb").Source == settings.EnvOwn {
+			out.max_split_size = C.int64_t(all.MaxSplitSize)
 		}
 		return nil
 	})

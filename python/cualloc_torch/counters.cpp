@@ -51,7 +51,7 @@ DeviceStats sum(Device device, const cualloc_torch_counters &ours) {
     to.freed += from.freed;
   });
   each_count(all, ours, [](int64_t &to, int64_t from) { to += from; });
-  all.max_split_size = ours.max_split_size;
+  if (ours.max_split_size) all.max_split_size = ours.max_split_size;
   return all;
 }
 

@@ -257,19 +257,30 @@ class Settings(unittest.TestCase):
 
     @alike
     def test_changes_at_run_time():
-        sizes = []
+        sizes, shown = [], []
         for conf in "roundup_power2_divisions:2", "max_split_size_mb:64", "roundup_power2_divisions:4", "":
             torch._C._accelerator_setAllocatorSettings(conf)  # the first is before CUDA's first use
             for device in range(1 + len(sizes) // 2 % 2):
                 kept = empty(130, device)
                 sizes.append(memory.memory_allocated(device))
-                if memory.get_allocator_backend() == "cualloc":  # PyTorch goes on showing its first value
-                    check.assertEqual(memory.memory_stats(device)["max_split_size"], 64 * MIB if "64" in conf else -1)
+                shown.append(memory.memory_stats(device)["max_split_size"])
                 del kept
                 memory.empty_cache()
         with check.assertRaisesRegex((RuntimeError, ValueError), "no_such_key"):
             torch._C._accelerator_setAllocatorSettings("no_such_key:1")
-        return sizes
+        return sizes, shown
+
+    @alike(PYTORCH_CUDA_ALLOC_CONF="max_split_size_mb:64")
+    def test_max_split_size_on_an_unused_device_and_after_a_change():
+        empty(1)
+        before = [memory.memory_stats(device)["max_split_size"] for device in (0, 1)]
+        torch._C._accelerator_setAllocatorSettings("max_split_size_mb:128")
+        return before, memory.memory_stats()["max_split_size"]
+
+    @case(conf="max_split_size_mb:64", PYTORCH_CUDA_ALLOC_CONF="max_split_size_mb:128")
+    def test_max_split_size_from_our_variable():
+        empty(1)
+        check.assertEqual(memory.memory_stats()["max_split_size"], 64 * MIB)
 
     @case
     def test_pages_can_be_chosen_until_the_first_tensor():
