@@ -37,7 +37,7 @@ func TestReferenceIsCurrent(t *testing.T) {
 
 func reference() string {
 	used := "\n| key | values | default | changes at run time | meaning |\n|---|---|---|---|---|\n"
-	unused := "\nThese keys of PyTorch are checked and accepted, but have no effect. A value other than the default gets a warning.\n" +
+	unused := "\nThese keys of PyTorch are checked and accepted, but have no effect on memory from cualloc. A value other than the default gets a warning.\n" +
 		"\n| key | values | default | why it has no effect |\n|---|---|---|---|\n"
 	for _, k := range keys {
 		name := "`" + k.name + "`" + when(k.alias != "", " or `"+k.alias+"`") + when(k.own, " (not in PyTorch)")

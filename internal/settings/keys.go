@@ -245,14 +245,14 @@ var keys = table{
 		fixed:   true,
 		doc:     "An allocator of [pinned memory](pools.md#pinned-host-memory) reserves this much when it is made, for requests of any size.",
 		caveat: func(v *Values) string {
-			return when(v.PinnedReserveSegmentSize > v.PinnedLimit, "is cut to pinned_limit, which is "+units.Exact(v.PinnedLimit))
+			return when(v.PinnedReserveSegmentSize > v.PinnedLimit, "is cut to pinned_limit, which is "+units.Exact(v.PinnedLimit)+", for pinned memory from cualloc")
 		},
 	},
 	{
 		name:    "backend",
 		kind:    enum(func(v *Values) *string { return &v.Backend }, "native", "cudaMallocAsync"),
 		initial: "native",
-		unused:  "cualloc always uses its own caching allocator",
+		unused:  "the allocator is always its own",
 	},
 	{
 		name:    "release_lock_on_cudamalloc",

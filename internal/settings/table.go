@@ -38,7 +38,7 @@ func (k *key) caveatFor(v *Values) string {
 	case k.isDefault(v):
 		return ""
 	case k.unused != "":
-		return "has no effect here: " + k.unused
+		return "has no effect on memory from cualloc, where " + k.unused + ". PyTorch's pinned tensors, graphs and MemPools still follow PyTorch's settings"
 	case k.caveat != nil:
 		return k.caveat(v)
 	}
