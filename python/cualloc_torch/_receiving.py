@@ -49,10 +49,12 @@ class _Owner:
 
     def __init__(self) -> None:
         self.undo = contextlib.ExitStack()
+        self.process = os.getpid()
         self.__cuda_array_interface__: dict[str, Any] = {}
 
     def __del__(self) -> None:
-        self.undo.close()
+        if os.getpid() == self.process:  # a forked child would let the sender reuse what its parent still has
+            self.undo.close()
 
 
 def _open(

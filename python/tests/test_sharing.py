@@ -28,6 +28,12 @@ def serve(connection, install):
             held.append(held[-1].to("cuda:1"))
         elif command == "drop":
             held.clear()
+        elif command == "drop in a child":
+            child = os.fork()
+            if not child:
+                held.clear()
+                os._exit(0)
+            check.assertEqual(os.waitpid(child, 0)[1], 0)
         del command
         connection.send([(first(tensor), first(tensor[-1:])) for tensor in held])
     check.assertEqual(ctypes.CDLL("libcuda.so.1").mockTakeViolations(ctypes.create_string_buffer(1), 1), 0)
@@ -101,6 +107,19 @@ def send_in_place(receiver_installs):
     ask("end")
 
 
+def send_to_a_process_that_forks():
+    ask = start_receiver(False)
+    ask(filled(1))
+    ask("drop in a child")
+    torch.cuda.ipc_collect()
+    later = filled(2)
+    check.assertEqual((ask("read"), first(later)), ([(1, 1)], 2))
+    ask("drop")
+    torch.cuda.ipc_collect()
+    check.assertEqual(torch.cuda.memory_allocated(), 512)
+    ask("end")
+
+
 def send_more_pages_than_open_files():
     ask = start_receiver(False)
     tensor = empty(400)  # there is no room for a copy either
@@ -135,6 +154,9 @@ class Processes(unittest.TestCase):
         for installs, peers in (False, "1"), (True, "0"):
             with self.subTest(receiver_installs=installs, peers=peers):
                 run(send_in_place, installs, install=False, MOCKCUDA_PEER_ACCESS=peers)
+
+    def test_a_child_of_the_receiver_cannot_give_its_pages_back(self):
+        run(send_to_a_process_that_forks, install=False, conf="expandable_segments:True")
 
     def test_pages_are_exported_one_at_a_time(self):
         run(send_more_pages_than_open_files, install=False, conf="expandable_segments:True,page_size:2MiB")
