@@ -245,13 +245,3 @@ func TestTrimAndMissesGetBackPagesWhoseReleaseFailed(t *testing.T) {
 		then(r)
 	}
 }
-
-// With all of the card in the cache, no other process can be on it to take what is released.
-func TestAvailableOnACardThatIsAllOurs(t *testing.T) {
-	r := newRig(t, 96*mib, "", sim.BookkeepingOnly())
-	r.free(r.alloc(48*mib, legacy), r.alloc(48*mib, legacy))
-	r.dev.SetOutside(9 * mib)
-	size := r.Available(legacy)
-	equal(t, "nearly all", size > 90*mib, true)
-	r.alloc(size, legacy)
-}

@@ -93,9 +93,7 @@ func (d *Device) waitToFree(c Call) error {
 }
 
 // SetOutside changes the size that [Outside] set. It may be more than is free:
-// nothing is taken away, MemInfo reports nothing free, and the others get the
-// rest as it is freed. But while [Device.Used] is the whole capacity, nobody else
-// can come onto the device, and the size stays 0. A size that is
+// nothing is taken away, and MemInfo reports nothing free. A size that is
 // negative or over the capacity changes nothing and shows in [Device.Err].
 func (d *Device) SetOutside(bytes int64) {
 	d.mu.Lock()
@@ -107,9 +105,7 @@ func (d *Device) SetOutside(bytes int64) {
 		})
 		return
 	}
-	if d.used.Load() < d.capacity || d.config.SpillToHost {
-		d.outside = bytes
-	}
+	d.outside = bytes
 }
 
 // Used returns the bytes charged for allocations and pages, without what others hold.

@@ -332,3 +332,12 @@ func TestManyGoroutines(t *testing.T) {
 	r.ok(r.Err())
 	equal(t, "resources", r.Resources(), sim.Resources{})
 }
+func TestOthersGetWhatAFullDeviceFrees(t *testing.T) {
+	r := newRig(t, 4*page)
+	p := r.alloc(4 * page)
+	r.SetOutside(3 * page)
+	r.ok(r.Free(p))
+	free, _, err := r.MemInfo()
+	r.ok(err)
+	equal(t, "free", free, page)
+}
