@@ -157,7 +157,6 @@ func TestOperationWhoseAllocationPutsItsInputToSleep(t *testing.T) {
 	})
 }
 
-// borrow returns four floats of another library's, and a channel that closes as they are returned.
 func TestGraphKeepsTheMemoryOfTensorsThatEnd(t *testing.T) {
 	const count = mib / 2
 	for _, end := range []string{"dropped", "freed", "closed"} {
@@ -238,6 +237,7 @@ func (r rig) collect() {
 	}
 }
 
+// borrow returns four floats of another library's, and a channel that closes as they are returned.
 func (r rig) borrow(dev *sim.Device) (*tensor.Tensor, <-chan struct{}) {
 	ptr, err := dev.Alloc(16)
 	must(r.t, err)
