@@ -112,7 +112,8 @@ func TestASnapshotShowsTheChangeToPages(t *testing.T) {
 // The history of a run that changed to pages leads to its segments and pages.
 func TestAMixedSnapshotIsConsistent(t *testing.T) {
 	changed := 0
-	for seed := range *traceSeeds {
+	// These have growable buffers in a graph's pool, and on a retired stream. Seed 9 has one in a closed pool.
+	for _, seed := range seedsAfter(56, 68) {
 		inBubble(t, fmt.Sprint("seed ", seed), func(t *testing.T) {
 			p := newRandomProgram(t, "history:100000", seed)
 			p.run(500)

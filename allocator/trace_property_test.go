@@ -33,6 +33,15 @@ var tracedConfs = []string{
 // during a capture, and twice a callback that frees a buffer which another stream uses.
 var rareSeeds = map[string][]uint64{tracedConfs[7]: {75, 83}, tracedConfs[8]: {47, 51}}
 
+// seedsAfter returns some rare seeds and then the usual ones.
+func seedsAfter(rare ...uint64) []uint64 {
+	seeds := slices.Clone(rare)
+	for seed := range *traceSeeds {
+		seeds = append(seeds, seed)
+	}
+	return seeds
+}
+
 // runOutcome is what a run and its replay must agree on.
 type runOutcome struct {
 	Peak, Reserved, Allocated, OnHost int64
@@ -54,11 +63,7 @@ func describeFailure(e *allocator.OOMError) string {
 func TestAReplayRepeatsTheRun(t *testing.T) {
 	seen := map[string]bool{}
 	for _, conf := range tracedConfs {
-		seeds := slices.Clone(rareSeeds[conf])
-		for seed := range *traceSeeds {
-			seeds = append(seeds, seed)
-		}
-		for _, seed := range seeds {
+		for _, seed := range seedsAfter(rareSeeds[conf]...) {
 			inBubble(t, fmt.Sprintf("%s seed %d", conf, seed), func(t *testing.T) {
 				p := newRandomProgram(t, conf, seed)
 				text := p.record(500)

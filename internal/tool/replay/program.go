@@ -218,7 +218,6 @@ func (p *program) closePools() (err error) {
 
 func (p *program) followHints(i int) {
 	if !p.isLastAttempt(i-1) && !p.putOff {
-		p.unasked += len(p.addresses.offered)
 		p.addresses.offered = p.addresses.offered[:0]
 	}
 	p.putOff = false

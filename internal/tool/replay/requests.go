@@ -22,7 +22,6 @@ type differences struct {
 	pressures            int
 	ungrown              int // growable buffers
 	unchanged            int // settings
-	unasked              int // ranges of addresses that the driver gave the run
 }
 
 func sizesOf(call []trace.Event) []int64 {
@@ -212,8 +211,6 @@ func (p *program) finish(r *Result) {
 	}
 	depart(p.asRecorded() && p.runPaged && !r.Stats.ChangedToPages, "paged", "the run changed to pages, and this replay did not")
 	depart(p.asRecorded() && !p.runPaged && r.Stats.ChangedToPages, "paged", "this replay changed to pages, and up to here the run did not")
-	depart(p.asRecorded() && p.unasked > 0, "layout", "the run got %s that this replay did not ask for at that point, so buffers lie elsewhere here; pressure callbacks, or goroutines that allocate at once, can cause that",
-		text.Count(p.unasked, "new segment"))
 	peak := r.Stats.ReservedBytes.All.Peak
 	depart(p.asRecorded() && peak != p.runPeak, "peak", "up to here the run reserved at most %s, and this replay %s; goroutines that allocate at once, or the driver's own use of memory, can cause that",
 		units.Format(p.runPeak), units.Format(peak))

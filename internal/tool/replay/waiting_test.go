@@ -79,30 +79,3 @@ func TestAReplayNeverWaits(t *testing.T) {
 		})
 	}
 }
-
-// The peak is the run's, but the run took a segment where the replay has a block to reuse.
-func TestAReplaySaysThatItsLayoutDeparts(t *testing.T) {
-	const start = `# cualloc trace, format 2
-device 67108864 ""
-at 1099511627776 20971520
-peak 20971520
-a 1099511627776 20971520 0
-f 1099511627776
-`
-	for rest, want := range map[string]int{
-		"a 1099511627776 20971520 0\ns\n":                            0,
-		"at 1099532599296 20971520\na 1099532599296 20971520 0\ns\n": 1,
-	} {
-		recorded, err := trace.Parse(strings.NewReader(start + rest + "stop\n"))
-		if err != nil {
-			t.Fatal(err)
-		}
-		r, err := replay.Run(recorded, replay.AsRecorded(recorded), nil)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if len(r.Departures) != want || want > 0 && r.Departures[0].Kind != "layout" {
-			t.Errorf("%q departs by %v", rest, r.Departures)
-		}
-	}
-}

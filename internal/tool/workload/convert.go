@@ -25,7 +25,8 @@ func FromSnapshot(s *snapshot.Snapshot) (*Workload, error) {
 		builder:  trace.NewBuilder(),
 		pools:    newPools(s, t),
 		streams:  map[uint64]bool{},
-		grown:    map[uint64]bool{},
+		grown:    map[uint64]home{},
+		retired:  map[uint64]int{},
 		unknown:  map[snapshot.Action]int{},
 	}
 	if c.growables = growablesOf(s, t, c.pools); len(c.growables) > 0 || c.needsFormat2() {
@@ -68,11 +69,12 @@ type converter struct {
 	builder  *trace.Builder
 	pools    *pools
 	streams  map[uint64]bool // those that the trace has open
+	retired  map[uint64]int  // how often each was closed
 	last     line.Op
 	err      error
 
 	growables map[snapshot.Addr]int64
-	grown     map[uint64]bool // the ids that are theirs
+	grown     map[uint64]home // by the ids that are theirs
 
 	fatal                            *snapshot.Event // the failure that is replayed
 	survived, emptied, moved, asleep int
@@ -104,6 +106,7 @@ func (c *converter) request(l line.Line, origin *snapshot.Origin, pool poolID, g
 func (c *converter) retire(stream uint64) {
 	if c.streams[stream] {
 		delete(c.streams, stream)
+		c.retired[stream]++
 		c.add(line.Line{Op: line.Retire, Stream: stream})
 		c.add(line.Line{Op: line.Done, Stream: stream, ID: 1})
 		c.add(line.Line{Op: line.Waited})
@@ -125,7 +128,7 @@ func (c *converter) convert() {
 	ids := make([]uint64, 0, len(lives))
 	for i := inspect.Before; i <= len(events) && c.err == nil; i++ {
 		for ; len(ending) > 0 && int(lives[ending[0]].Done) == i; ending = ending[1:] {
-			if id, next := ids[ending[0]], len(ids); next < len(lives) && c.grown[id] && c.resizes(lives[ending[0]], lives[next]) {
+			if id, next := ids[ending[0]], len(ids); next < len(lives) && c.resizes(id, lives[ending[0]], lives[next]) {
 				c.add(line.Line{Op: line.Resize, ID: id, Bytes: lives[next].Requested})
 				ids = append(ids, id)
 			} else {
@@ -134,7 +137,7 @@ func (c *converter) convert() {
 		}
 		for len(ids) < len(lives) && int(lives[len(ids)].Born) == i {
 			life := lives[len(ids)]
-			if pool, graph := c.poolOf(life.Addr, i); c.growables[life.Addr] > 0 && !graph {
+			if pool, graph := c.poolOf(life.Addr, i); c.growables[life.Addr] > 0 && !graph && !c.pools.open[pool].isGraph() {
 				ids = append(ids, c.newGrowable(life, pool))
 			} else {
 				ids = append(ids, c.alloc(life.Requested, life.Stream, life.Origin, pool, graph))

@@ -43,14 +43,24 @@ func growablesOf(s *snapshot.Snapshot, t *inspect.Timeline, p *pools) map[snapsh
 	return longest
 }
 
-// resizes reports whether next is what ended became, by a resize.
-func (c *converter) resizes(ended, next inspect.Life) bool {
-	return next.Addr == ended.Addr && next.Born == ended.Done+1 && next.Stream == ended.Stream
+// home is where a growable buffer was made.
+type home struct {
+	id      poolID
+	pool    *pool // or nil
+	retired int   // of its stream, until then
+}
+
+// resizes reports whether next is what ended, the buffer of this id, became by a resize. Once the trace
+// has closed its pool or retired its stream, it cannot grow, so next is another buffer.
+func (c *converter) resizes(id uint64, ended, next inspect.Life) bool {
+	h, grown := c.grown[id]
+	return grown && h.pool == c.pools.open[h.id] && h.retired == c.retired[uint64(ended.Stream)] &&
+		next.Addr == ended.Addr && next.Born == ended.Done+1 && next.Stream == ended.Stream
 }
 
 func (c *converter) newGrowable(life inspect.Life, pool poolID) (id uint64) {
 	id = c.request(line.Line{Op: line.Growable, Bytes: c.growables[life.Addr], Stream: uint64(life.Stream)}, life.Origin, pool, false)
-	c.grown[id] = true
+	c.grown[id] = home{pool, c.pools.open[pool], c.retired[uint64(life.Stream)]}
 	c.add(line.Line{Op: line.Resize, ID: id, Bytes: life.Requested})
 	return id
 }

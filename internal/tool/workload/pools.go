@@ -38,6 +38,8 @@ type pool struct {
 	graph  bool
 }
 
+func (p *pool) isGraph() bool { return p != nil && p.graph }
+
 func newPools(s *snapshot.Snapshot, t *inspect.Timeline) *pools {
 	p := &pools{listed: map[poolID]snapshot.Pool{}, open: map[poolID]*pool{}}
 	for _, listed := range s.Pools {
