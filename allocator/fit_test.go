@@ -330,3 +330,16 @@ func TestBuffersLeftInMovingScratchPinSmallPages(t *testing.T) {
 		}
 	}
 }
+
+// Each small weight lands in the large original before it, and leaves a third of that unused.
+func TestManyModestRestsDoNotAddUp(t *testing.T) {
+	r := newRig(t, 42*gib, "", sim.BookkeepingOnly())
+	for range 38 {
+		for _, size := range []int64{768 * mib, 258 * mib} {
+			original := r.alloc(size, legacy)
+			r.alloc(size, legacy)
+			r.free(original)
+		}
+	}
+	r.alloc(1200*mib, legacy)
+}

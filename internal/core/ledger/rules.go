@@ -51,6 +51,8 @@ func KindOf(size int64) Kind {
 const (
 	// Many buffers may each pin one, so each may leave only a twentieth of what is left of the card.
 	guardShare = 20
+	// All together they may leave this share of the whole card.
+	pinnedShare = 16
 	// Less than this is not worth a miss.
 	leastGuard = 8 * units.MiB
 	// Once this share of the card is reserved, the end of a segment's last granule stays with its buffer.
@@ -75,6 +77,7 @@ type Rules struct {
 	sharedSize int64   // of a shared segment, which exists to be split
 	crumb      int64   // a smaller rest is not split off a large segment, which a buffer in it would pin
 	guarded    bool    // the waste threshold follows from the card
+	mostRest   int64   // that threshold, as of the last miss or release
 	divisions  [16]int
 }
 
@@ -90,22 +93,25 @@ func (l *Ledger) SetCard(bytes int64) {
 	l.setPlainBelow()
 }
 
-// setPlainBelow follows a change of what the waste threshold depends on. Hits change none of it.
+// setPlainBelow works out the waste threshold. Hits leave it as it is, though they split blocks.
 func (l *Ledger) setPlainBelow() {
-	switch r := &l.Rules; {
+	r := &l.Rules
+	card := min(l.card, r.Ceiling)
+	r.mostRest = max(min(l.guard(), card/pinnedShare-l.device.splitBytes.current[Large]), leastGuard)
+	switch {
 	case l.counts[ChangesToPages] > 0:
 		r.PlainBelow = 0
 	case r.slack >= 0:
 		r.PlainBelow = min(r.MaxSplit, r.sharedSize+1)
 	case r.guarded:
-		r.PlainBelow, r.crumb = max(r.sharedSize, l.guard())+1, 0
-		if l.Reserved() >= min(l.card, r.Ceiling)/crumbsFrom {
+		r.PlainBelow, r.crumb = max(r.sharedSize, r.mostRest)+1, 0
+		if l.Reserved() >= card/crumbsFrom {
 			r.crumb = Granule
 		}
 	}
 }
 
-// guard returns the waste threshold of expandable_segments:auto.
+// guard returns what one buffer may pin, however little the others do.
 func (l *Ledger) guard() int64 {
 	return max((min(l.card, l.Rules.Ceiling)-l.Reserved())/guardShare, leastGuard)
 }
@@ -197,7 +203,7 @@ func (l *Ledger) Wasteful(b *Block, size int64) bool {
 	case r.slack >= 0:
 		return rest > r.sharedSize && float64(rest) > r.slack*float64(l.PeakRequested(size))
 	}
-	return r.guarded && rest > l.guard()
+	return r.guarded && rest > r.mostRest
 }
 
 // OverLimit reports whether a limit was lowered to below what is reserved.
