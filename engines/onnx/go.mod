@@ -4,7 +4,7 @@ module github.com/cualloc/cualloc/engines/onnx
 go 1.26.0
 
 require (
-	github.com/cualloc/cualloc v0.0.0-20261225075500-5b4cfebcc35a
+	github.com/cualloc/cualloc v0.0.0-20261231090655-1dd1edc3b0de
 	github.com/yalue/onnxruntime_go v1.27.0
 )
 
@@ -14,5 +14,6 @@ require (
 	golang.org/x/sys v0.50.0 // indirect
 )
 
-// Importers ignore this line, so the version above must be one that exists.
+// Importers ignore this line, so the version above must be a commit of main that has all
+// that this module uses.
 replace github.com/cualloc/cualloc => ../..

@@ -76,12 +76,12 @@ func configOf(m onnxmodel.Model, config Config) Config {
 
 // load returns a model with one hidden layer: hidden x 32 bytes of weights, and hidden x 4 of
 // scratch for each row.
-func load(t *testing.T, a Source, hidden int, config Config) model {
+func load(t *testing.T, a allocator.Source, hidden int, config Config) model {
 	t.Helper()
 	return loadModel(t, a, onnxmodel.New(uint64(hidden), width, hidden, width), config)
 }
 
-func loadModel(t *testing.T, a Source, want onnxmodel.Model, config Config) model {
+func loadModel(t *testing.T, a allocator.Source, want onnxmodel.Model, config Config) model {
 	t.Helper()
 	session, err := NewSession(a, configOf(want, config))
 	must(t, err)

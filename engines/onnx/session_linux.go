@@ -26,34 +26,25 @@ type Session struct {
 	destroyed bool
 }
 
-// Source is where a session's memory comes from: an allocator.Source, which is an allocator, a pool
-// or a scope. It is declared here so that this module also builds with earlier releases of cualloc.
-type Source interface {
-	Scope(label string) *allocator.Scope
-}
-
-// ownerOf returns the allocator behind a source, or nil.
-func ownerOf(from Source) *allocator.Allocator {
-	if owned, ok := from.(interface{ Owner() *allocator.Allocator }); ok {
-		return owned.Owner()
-	}
-	a, _ := from.(*allocator.Allocator)
-	return a
-}
-
 // NewSession loads a model whose weights, and whose inputs, intermediates and outputs on the
-// device, come from the source. Call [ort.InitializeEnvironment] first. The engine works in the
-// primary context, so the allocator must be allocator.Default, or on a device from cudaext.Open.
+// device, come from the source, or from [allocator.Default] of GPU 0 if that is nil. Call
+// [ort.InitializeEnvironment] first. The engine works in the primary context, so the allocator
+// must be a default one, or on a device from cudaext.Open.
 //
 // Sessions are made one at a time, so a pressure callback must not make one. Other code must
 // not make a CUDA session with "session.use_env_allocators" meanwhile.
-func NewSession(from Source, config Config) (*Session, error) {
+func NewSession(from allocator.Source, config Config) (*Session, error) {
 	s, err := newSession(from, config)
 	return s, wrap("making a session", err)
 }
 
-func newSession(from Source, config Config) (_ *Session, err error) {
-	a := ownerOf(from)
+func newSession(from allocator.Source, config Config) (_ *Session, err error) {
+	if from == nil {
+		if from, err = allocator.Default(0); err != nil {
+			return nil, err
+		}
+	}
+	a := from.Owner()
 	switch {
 	case a == nil:
 		return nil, errors.New("the allocator is nil")

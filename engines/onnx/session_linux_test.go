@@ -22,6 +22,18 @@ import (
 	"github.com/cualloc/cualloc/internal/testenv/onnxmodel"
 )
 
+func TestNoSourceMeansTheDefaultAllocator(t *testing.T) {
+	if !onMock(t) {
+		return
+	}
+	must(t, load(t, nil, 256, Config{}).try(1, 2))
+	a, err := allocator.Default(0)
+	must(t, err)
+	if got := a.Allocated(); got != 256*32 {
+		t.Errorf("%d bytes are live, want the weights", got)
+	}
+}
+
 func TestModelsRunFromManyGoroutines(t *testing.T) {
 	if !onMock(t) {
 		return
@@ -177,12 +189,12 @@ func TestBadInput(t *testing.T) {
 	with := func(c Config) Config { return configOf(good, c) }
 	names := []string{"x"}
 	type badCase struct {
-		a      Source
+		a      allocator.Source
 		config Config
 		want   string
 	}
 	cases := []badCase{
-		{nil, with(Config{}), "allocator is nil"},
+		{(*allocator.Allocator)(nil), with(Config{}), "allocator is nil"},
 		{(*allocator.Pool)(nil), with(Config{}), "allocator is nil"},
 		{a.Scope("one"), with(Config{Scope: a.Scope("two")}), "Config.Scope too"},
 		{alloctest.New(t, sim.New(1<<30)), with(Config{}), "simulated"},

@@ -4,7 +4,7 @@ module github.com/cualloc/cualloc/examples/onnx
 go 1.26.0
 
 require (
-	github.com/cualloc/cualloc v0.0.0-20261225075500-5b4cfebcc35a
+	github.com/cualloc/cualloc v0.0.0-20261231090655-1dd1edc3b0de
 	github.com/cualloc/cualloc/engines/onnx v0.0.0
 	github.com/yalue/onnxruntime_go v1.27.0
 )
