@@ -10,9 +10,13 @@ import (
 	"github.com/cualloc/cualloc/allocator"
 	"github.com/cualloc/cualloc/cudaext"
 	"github.com/cualloc/cualloc/internal/mockcuda"
+	"github.com/cualloc/cualloc/internal/testenv"
 )
 
 func TestErrorNamesOthersThroughNVML(t *testing.T) {
+	if !testenv.InChild(t) { // or later tests would take the mock for a GPU
+		return
+	}
 	const context = 300 * mib
 	for name, c := range map[string]struct {
 		self, other int // PIDs; the other must exist, in case this is a container
