@@ -22,9 +22,8 @@ type borrowing struct {
 	unknown bool          // the driver failed to note a use, so only the root's Close will do
 }
 
-// noteUse covers the work that is queued so far on the engine's stream. t is a tensor of the loan.
-func (b *borrowing) noteUse(t *Tensor) error {
-	capture, err := b.engine.noteCapture(t)
+// noteUse covers the work that is queued so far on the engine's stream, given what noteCapture said of it.
+func (b *borrowing) noteUse(capture uint64, err error) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err == nil && capture == 0 {

@@ -19,13 +19,14 @@ func (e *engine) queue(operands []*Tensor, launch func() error) error {
 			return err
 		}
 	}
-	if _, err := e.noteCapture(operands...); err != nil {
+	capture, err := e.noteCapture(operands...)
+	if err != nil {
 		return err
 	}
-	err := launch()
+	err = launch()
 	for _, t := range operands {
 		if t != nil && t.storage.borrowed != nil {
-			err = errors.Join(err, t.storage.borrowed.noteUse(t))
+			err = errors.Join(err, t.storage.borrowed.noteUse(capture, nil))
 		}
 	}
 	return err

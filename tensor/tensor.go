@@ -174,7 +174,7 @@ func (t *Tensor) release(why string) {
 
 func (t *Tensor) freeStorage() (err error) {
 	if b := t.storage.borrowed; b != nil && !t.engine.retired() {
-		err = b.noteUse(t) // the program's own kernels count too
+		err = b.noteUse(t.engine.noteCapture(t)) // the program's own kernels count too
 	}
 	return errors.Join(err, t.engine.graphs.free(t.storage))
 }
