@@ -13,20 +13,27 @@ func window(height, width, rows, columns, stride, padding int64) kernels.Window 
 	return kernels.Window{Height: height, Width: width, Rows: rows, Columns: columns, Stride: stride, Padding: padding}
 }
 
-// under lists, for each place of the window, the point of the plane under each of its taps, or -1 for padding.
-func under(w kernels.Window) (places [][]int) {
+// eachPlace lists what f gives for each place of the window, from the place's top left corner.
+func eachPlace(w kernels.Window, f func(top, left int64) []int) (places [][]int) {
 	for top := -w.Padding; top+w.Rows <= w.Height+w.Padding; top += w.Stride {
 		for left := -w.Padding; left+w.Columns <= w.Width+w.Padding; left += w.Stride {
-			points := slices.Repeat([]int{-1}, int(w.Rows*w.Columns))
-			for tap := range points {
-				if y, x := top+int64(tap)/w.Columns, left+int64(tap)%w.Columns; y >= 0 && y < w.Height && x >= 0 && x < w.Width {
-					points[tap] = int(y*w.Width + x)
-				}
-			}
-			places = append(places, points)
+			places = append(places, f(top, left))
 		}
 	}
 	return places
+}
+
+// under lists, for each place of the window, the point of the plane under each of its taps, or -1 for padding.
+func under(w kernels.Window) [][]int {
+	return eachPlace(w, func(top, left int64) []int {
+		points := slices.Repeat([]int{-1}, int(w.Rows*w.Columns))
+		for tap := range points {
+			if y, x := top+int64(tap)/w.Columns, left+int64(tap)%w.Columns; y >= 0 && y < w.Height && x >= 0 && x < w.Width {
+				points[tap] = int(y*w.Width + x)
+			}
+		}
+		return points
+	})
 }
 
 func convolutionExamples() (all []example) {
@@ -100,19 +107,15 @@ func poolingExamples() (all []example) {
 }
 
 // within is under without the padding.
-func within(w kernels.Window) (places [][]int) {
-	for top := -w.Padding; top+w.Rows <= w.Height+w.Padding; top += w.Stride {
-		for left := -w.Padding; left+w.Columns <= w.Width+w.Padding; left += w.Stride {
-			var points []int
-			for point := range w.Height * w.Width {
-				if y, x := point/w.Width-top, point%w.Width-left; y >= 0 && y < w.Rows && x >= 0 && x < w.Columns {
-					points = append(points, int(point))
-				}
+func within(w kernels.Window) [][]int {
+	return eachPlace(w, func(top, left int64) (points []int) {
+		for point := range w.Height * w.Width {
+			if y, x := point/w.Width-top, point%w.Width-left; y >= 0 && y < w.Rows && x >= 0 && x < w.Columns {
+				points = append(points, int(point))
 			}
-			places = append(places, points)
 		}
-	}
-	return places
+		return points
+	})
 }
 
 func pooling(planes int, w kernels.Window, in []float32) []example {
